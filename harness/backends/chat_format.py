@@ -1,0 +1,100 @@
+"""A request as a local model's own chat text, tokens and images."""
+
+import copy
+import math
+import re
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+from PIL import Image, ImageOps
+
+from harness import images
+from harness.backends.spellings import Edges, SpellingTree
+from harness.backends.weights import source
+from harness.config import ModelConfig
+from harness.core import Picture, Reply, Request
+from harness.errors import InputError
+
+_PROMPT_END_CHARACTERS = 12
+_QWEN_PATCH = 28
+_QWEN_LONGEST_RATIO = 100
+
+
+@dataclass(frozen=True)
+class Chat:
+    text: str
+    tokens: list[int]  # with each image still as its placeholder
+    escaped: int
+    spellings: SpellingTree | None
+
+    def scored(self, edges: Edges, input_tokens: int, cached_tokens: int = 0) -> Reply:
+        assert self.spellings
+        scores = self.spellings.scores(edges)
+        return Reply("", "scored", scores, None, input_tokens, cached_tokens, escaped=self.escaped)
+
+
+class ChatFormat:
+    def __init__(self, model: ModelConfig) -> None:
+        from transformers import AutoProcessor, AutoTokenizer
+
+        self.model = model
+        self.source = source(model.model, model.revision or "main") | {"trust_remote_code": model.trust_remote_code}
+        self._structured = model.vision and model.image_placeholder is None
+        self.processor = (AutoProcessor if self._structured else AutoTokenizer).from_pretrained(**self.source)
+        if self._structured and not hasattr(self.processor, "image_processor"):
+            raise InputError(f"{model.model} takes no images. Set vision = false in its harness.toml entry.")
+        if not self.processor.chat_template:
+            raise InputError(f"{model.model} has no chat template. Use an instruction-tuned model.")
+        # A copy, because the processor's own is used on another thread while images are prepared.
+        self.tokenizer = copy.deepcopy(self.processor.tokenizer) if self._structured else self.processor
+        control = {*self.tokenizer.all_special_tokens, *self.tokenizer.get_added_vocab()}
+        patterns = [re.escape(t) for t in control if len(t) > 1 and not t[0].isalnum() and not t.isspace()]
+        if model.image_placeholder:
+            patterns.append(re.escape(model.image_placeholder).replace(r"\{n\}", r"\d+"))
+        self._control = re.compile(f"(?=(?:{'|'.join(patterns) or '(?!)'})).", re.DOTALL)
+        self._tree = lru_cache(maxsize=256)(lambda end, words: SpellingTree(self.encode, end, words))
+
+    def encode(self, text: str) -> list[int]:
+        """Adds no special token: the chat template has already written any BOS."""
+        return list(self.tokenizer.encode(text, add_special_tokens=False))
+
+    def render(self, request: Request) -> Chat:
+        conversation, escaped, shown = [], 0, 0
+        for message in request.messages:
+            content: list[dict[str, str]] = []
+            for part in message.parts:
+                if isinstance(part, str):
+                    # A space after its first character turns a control token back into text.
+                    text, count = self._control.subn(r"\g<0> ", part.encode(errors="replace").decode())
+                    escaped += count
+                    content.append({"type": "text", "text": text})
+                else:
+                    shown += 1
+                    placeholder = (self.model.image_placeholder or "").replace("{n}", str(shown))
+                    content.append({"type": "text", "text": placeholder} if placeholder else {"type": "image"})
+            flat: Any = content if self._structured else "".join(part["text"] for part in content)
+            conversation.append({"role": message.role, "content": flat})
+        text = self.processor.apply_chat_template(conversation, tokenize=False, add_generation_prompt=True)
+        tree = self._tree(text[-_PROMPT_END_CHARACTERS:], request.choices) if request.choices else None
+        return Chat(text, self.encode(text), escaped, tree)
+
+    def image(self, picture: Picture) -> Image.Image:
+        image = images.pixels(picture)
+        return fit_for_qwen(image, self.model.max_pixels) if self.model.max_pixels else image
+
+
+def fit_for_qwen(image: Image.Image, max_pixels: int) -> Image.Image:
+    from qwen_vl_utils import fetch_image
+
+    fitted: Image.Image = fetch_image({"image": pad_thin(image, max_pixels), "max_pixels": max_pixels})
+    return fitted
+
+
+def pad_thin(image: Image.Image, max_pixels: int) -> Image.Image:
+    """White margins for an image so thin that Qwen's resize would reject it or round a side to nothing."""
+    ratio = min(_QWEN_LONGEST_RATIO, max_pixels // _QWEN_PATCH**2 - 1)
+    side = math.ceil(max(image.size) / ratio)
+    if min(image.size) >= side:
+        return image
+    return ImageOps.pad(image, (max(image.width, side), max(image.height, side)), color="white")

@@ -1,0 +1,150 @@
+"""transformers: loading a chat model, and the plain pass that suits any architecture."""
+
+import copy
+import math
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+from pathlib import Path
+from typing import Any
+
+import torch
+from transformers import AutoModelForCausalLM, AutoModelForImageTextToText, GenerationConfig, LogitsProcessorList
+from transformers.utils import logging
+
+from harness.backends.chat_format import Chat, ChatFormat
+from harness.backends.local import Engine, PromptTooLong, isolating
+from harness.backends.spellings import Edges
+from harness.backends.weights import resolve_device
+from harness.config import ModelConfig
+from harness.core import Reply, Request
+
+_PLAIN_BATCH = 8
+
+
+class ChatModel:
+    """The weights with their chat format, and none of the checkpoint's sampling defaults."""
+
+    def __init__(self, config: ModelConfig) -> None:
+        self.config = config
+        self.format = ChatFormat(config)
+        self.device = torch.device(resolve_device(config.device))
+        logging.disable_progress_bar()
+        loader = AutoModelForImageTextToText if config.vision else AutoModelForCausalLM
+        self.network = loader.from_pretrained(
+            **self.format.source, dtype=getattr(torch, config.dtype), device_map=self.device, **config.engine
+        ).eval()
+        ends = self.network.generation_config.eos_token_id
+        ends = [*(ends if isinstance(ends, list) else [ends]), self.format.tokenizer.eos_token_id]
+        self.end_tokens = sorted({token for token in ends if token is not None})
+        self.network.generation_config = GenerationConfig(eos_token_id=self.end_tokens, pad_token_id=self.end_tokens[0])
+        self.text_config = self.network.config.get_text_config()
+        self.max_length = config.max_model_len or getattr(self.text_config, "max_position_embeddings", 1 << 30)
+
+    def room(self, prompt_length: int, chat: Chat) -> int:
+        """How many tokens may follow the prompt. A prompt is never cut to fit."""
+        needed = prompt_length + (max(map(len, chat.spellings.branches)) + 1 if chat.spellings else 1)
+        if needed > self.max_length:
+            raise PromptTooLong(needed, self.max_length)
+        return int(self.max_length - prompt_length)
+
+    def written(self, tokens: list[int], chat: Chat, prompt_length: int, cached: int = 0) -> Reply:
+        end = next((i for i, token in enumerate(tokens) if token in self.end_tokens), None)
+        return Reply(
+            self.format.tokenizer.decode(tokens[:end], skip_special_tokens=True),
+            "length" if end is None else "stop",
+            input_tokens=prompt_length,
+            cached_tokens=cached,
+            output_tokens=len(tokens) if end is None else end + 1,
+            escaped=chat.escaped,
+        )
+
+
+class Sampler:
+    """Each request draws from its own generator, so its text does not depend on its batch."""
+
+    def __init__(self, request: Request) -> None:
+        self._temperature = request.temperature
+        self._generator = torch.Generator().manual_seed(request.seed)
+
+    def __call__(self, logits: torch.Tensor) -> int:
+        if self._temperature == 0:
+            return int(logits.argmax())
+        weights = (logits.float().cpu() / self._temperature).softmax(-1)
+        return int(torch.multinomial(weights, 1, generator=self._generator))
+
+
+class PlainEngine:
+    most_images = math.inf
+
+    def __init__(self, model: ChatModel) -> None:
+        self._model = model
+        tokenizer = getattr(model.format.processor, "tokenizer", model.format.processor)
+        tokenizer.padding_side = "left"
+        tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
+
+    def close(self) -> None:
+        """The weights go with the last reference."""
+
+    def answer(self, requests: Sequence[Request]) -> Iterator[tuple[Request, Reply]]:
+        for (scored, *_), group in groupby(requests, lambda r: (bool(r.choices), r.max_tokens, bool(r.pictures))):
+            alike, size = list(group), 1 if scored else _PLAIN_BATCH
+            for start in range(0, len(alike), size):
+                yield from isolating(self._score if scored else self._generate, alike[start : start + size])
+
+    def _inputs(self, batch: Sequence[Request]) -> tuple[list[Chat], Any]:
+        chat_format = self._model.format
+        chats = [chat_format.render(request) for request in batch]
+        options = {"add_special_tokens": False, "padding": True, "return_tensors": "pt"}
+        if batch[0].pictures:
+            options |= {"images": [[chat_format.image(p) for p in request.pictures] for request in batch]}
+            options |= self._model.config.processor
+        inputs = chat_format.processor(text=[chat.text for chat in chats], **options).to(self._model.device)
+        for name, value in inputs.items():
+            inputs[name] = value.to(self._model.network.dtype) if value.is_floating_point() else value
+        return chats, inputs
+
+    @torch.inference_mode()
+    def _score(self, batch: Sequence[Request]) -> list[Reply]:
+        (chat,), inputs = self._inputs(batch)
+        assert chat.spellings
+        length = inputs["input_ids"].shape[1]
+        self._model.room(length, chat)
+        prompt = self._model.network(**inputs, use_cache=True)
+        edges: Edges = {}
+        while paths := chat.spellings.worth_scoring(edges):
+            for path in paths:
+                output = prompt
+                if path:
+                    tokens = torch.tensor([path], device=self._model.device)
+                    output = self._model.network(input_ids=tokens, cache=copy.deepcopy(prompt.cache))
+                following = chat.spellings.branches[path]
+                probabilities = output.logits[0, -1].float().softmax(-1)[following]
+                edges[path] = dict(zip(following, probabilities.tolist(), strict=True))
+        return [chat.scored(edges, length)]
+
+    @torch.inference_mode()
+    def _generate(self, batch: Sequence[Request]) -> list[Reply]:
+        chats, inputs = self._inputs(batch)
+        width = inputs["input_ids"].shape[1]
+        samplers = [Sampler(request) for request in batch]
+
+        def force_choice(_: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
+            forced = torch.full_like(scores, -math.inf)
+            forced[range(len(batch)), [choose(row) for choose, row in zip(samplers, scores, strict=True)]] = 0
+            return forced
+
+        output = self._model.network.generate(
+            **inputs,
+            max_new_tokens=min(batch[0].max_tokens, self._model.room(width, chats[0])),
+            do_sample=False,
+            logits_processor=LogitsProcessorList([force_choice]),
+        )
+        lengths = inputs["attention_mask"].sum(1).tolist()
+        return [self._model.written(*row) for row in zip(output[:, width:].tolist(), chats, lengths, strict=True)]
+
+
+def load_engine(config: ModelConfig, store: Path) -> Engine:
+    from harness.backends.transformers_shared import SharingEngine, can_share
+
+    model = ChatModel(config)
+    return SharingEngine(model, store) if can_share(model) else PlainEngine(model)

@@ -1,0 +1,196 @@
+"""Decision thresholds, and a map from a model's output to vote shares. Both are fitted on validation alone."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from harness.core import NO, YES, Prediction, Task
+from harness.errors import InputError
+from harness.metrics.icm import SoftScorer, Undefined
+from harness.metrics.sheet import Array, label_matrix, sheet_of
+from harness.tasks import decide, p_yes, submitted_probs
+
+_FOLDS = 5
+_PENALTIES = (1.0, 10.0, 100.0, 1000.0)
+_LOGIT_LIMIT = 15
+
+
+def best_threshold(scores: Array, positive: Array, both_classes: bool = True) -> float:
+    """The cut between two scores with the best macro-F1 (or F1 of the positives); of equals, the nearest to 0.5."""
+    distinct = np.unique(scores)
+    cuts = (distinct[1:] + distinct[:-1]) / 2
+    if not len(cuts) or not positive.any():
+        return 0.5
+    missed = np.searchsorted(np.sort(scores[positive]), cuts)
+    rejected = np.searchsorted(np.sort(scores[~positive]), cuts)
+    hits, wrong = positive.sum() - missed, missed + (~positive).sum() - rejected
+    quality = 2 * hits / (2 * hits + wrong) + both_classes * 2 * rejected / np.maximum(2 * rejected + wrong, 1)
+    best = cuts[quality >= quality.max() - 1e-12]
+    return float(best[np.abs(best - 0.5).argmin()])
+
+
+def _features(task: Task, predictions: Sequence[Prediction]) -> Array:
+    """Item x class x feature. Each feature should raise its class's share: its own chance and P(YES), two ways each."""
+    sheet = sheet_of(task, predictions)
+    own = sheet.submitted_probs
+    sexist = np.where(np.arange(own.shape[1]) < own.shape[1] - 1, 1 - own[:, -1:], own)
+    chances = np.stack([own, sexist], axis=-1)
+    with np.errstate(divide="ignore"):
+        logits = np.clip(np.log(chances) - np.log1p(-np.minimum(chances, 1)), -_LOGIT_LIMIT, _LOGIT_LIMIT)
+    return np.concatenate([chances, logits * ~np.isnan(sheet.probs)[..., None]], axis=-1)
+
+
+def _sigmoid(values: Array) -> Array:
+    return 0.5 + 0.5 * np.tanh(values / 2)
+
+
+def _log_loss(logits: Array, targets: Array) -> float:
+    return float((np.logaddexp(0, logits) - targets * logits).sum())
+
+
+def _regress(features: Array, targets: Array, penalty: float) -> tuple[Array, Array]:
+    """Logistic regression for each class, with weights kept non-negative so that the map never reverses an order."""
+    from scipy.optimize import minimize
+
+    classes, width = features.shape[1:]
+
+    def loss(flat: Array) -> tuple[float, Array]:
+        weights, offsets = flat[classes:].reshape(classes, width), flat[:classes]
+        logits = (features * weights).sum(-1) + offsets
+        errors = _sigmoid(logits) - targets
+        slope = (errors[..., None] * features).sum(0) + penalty * weights
+        return _log_loss(logits, targets) + penalty * (weights**2).sum() / 2, np.append(errors.sum(0), slope)
+
+    bounds = [(-_LOGIT_LIMIT, _LOGIT_LIMIT)] * classes + [(1e-6, None)] * (classes * width)
+    best = minimize(loss, np.zeros(len(bounds)), jac=True, bounds=bounds, method="L-BFGS-B").x
+    return best[classes:].reshape(classes, width), best[:classes]
+
+
+def _shares(logits: Array, floor: float, task: Task) -> Array:
+    shares = _sigmoid(logits)
+    # ICM-Soft charges for any value above zero, however small.
+    shares[(shares < floor) & (shares < shares.max(1, keepdims=True))] = 0
+    return shares if task.multi_label else shares / shares.sum(1, keepdims=True)
+
+
+def _coordinate_search(
+    start: list[float], grids: Sequence[Array], quality: Callable[[list[float]], float]
+) -> list[float]:
+    point, best = start, quality(start)
+    for _ in range(3):
+        before = best
+        for axis, grid in enumerate(grids):
+            for value in grid.tolist():
+                trial = [*point[:axis], value, *point[axis + 1 :]]
+                if (score := quality(trial)) > best + 1e-12:
+                    point, best = trial, score
+        if best == before:
+            break
+    return point
+
+
+@dataclass(frozen=True)
+class ShareMap:
+    weights: list[list[float]]
+    offsets: list[float]
+    floor: float
+
+    @staticmethod
+    def fit(task: Task, validation: Sequence[Prediction], for_icm: bool = True) -> "ShareMap":
+        """A cross-validated regression on the vote shares (or hard labels), then tuned for ICM-Soft out of fold."""
+        rows = [p for p in validation if p.status == "ok" and (p.gold.soft or p.gold.label is not None)]
+        if len(rows) < _FOLDS:
+            raise InputError(
+                f"Calibration needs {_FOLDS} validation items that the model answered; it has {len(rows)}."
+            )
+        targets, raw = validation_targets(task, rows), _features(task, rows)
+        centre, scale = raw.mean(0), np.where(raw.std(0) > 1e-9, raw.std(0), np.inf)
+        features, folds = (raw - centre) / scale, np.arange(len(rows)) % _FOLDS
+
+        def held_out(penalty: float) -> Array:
+            signal = np.zeros(targets.shape)
+            for fold in range(_FOLDS):
+                weights, _ = _regress(features[folds != fold], targets[folds != fold], penalty)
+                signal[folds == fold] = (features[folds == fold] * weights).sum(-1)
+            return signal
+
+        fits = [(*_regress(features, targets, penalty), held_out(penalty)) for penalty in _PENALTIES]
+        weights, offsets, signal = min(fits, key=lambda fit: _log_loss(fit[2] + fit[1], targets))
+        gain, floor, shifts = 1.0, 0.0, [0.0] * len(offsets)
+        if for_icm and all(row.gold.soft for row in rows):
+            with suppress(Undefined):
+                scorer = SoftScorer(targets, task.labels)
+                grids = [np.linspace(0.25, 2, 8), np.linspace(0, 0.15, 4), *[np.linspace(-1.5, 1.5, 21)] * len(offsets)]
+                gain, floor, *shifts = _coordinate_search(
+                    [gain, floor, *shifts],
+                    grids,
+                    lambda x: scorer.score(_shares(x[0] * signal + offsets + x[2:], x[1], task)).mean(),
+                )
+        weights = gain * weights / scale
+        return ShareMap(weights.tolist(), (offsets + shifts - (weights * centre).sum(-1)).tolist(), floor)
+
+    def apply(self, task: Task, predictions: Sequence[Prediction]) -> Array:
+        return _shares((_features(task, predictions) * self.weights).sum(-1) + self.offsets, self.floor, task)
+
+
+def validation_targets(task: Task, predictions: Sequence[Prediction]) -> Array:
+    sheet = sheet_of(task, predictions)
+    return np.where(np.isnan(sheet.soft), sheet.gold, sheet.soft)
+
+
+@dataclass(frozen=True)
+class Calibration:
+    threshold: float
+    cuts: dict[str, float]
+    shares: ShareMap
+    validation_items: int
+
+    @staticmethod
+    def fit(task: Task, validation: Sequence[Prediction]) -> "Calibration":
+        shares = ShareMap.fit(task, validation)
+        answered = [p for p in validation if p.status == "ok"]
+        threshold = yes_threshold(task, answered)
+        return Calibration(threshold, _fit_cuts(task, answered, threshold), shares, len(answered))
+
+    def apply(self, task: Task, predictions: Sequence[Prediction]) -> list[Prediction]:
+        shares = self.shares.apply(task, predictions).tolist()
+        return [self._one(task, p, row) if p.status == "ok" else p for p, row in zip(predictions, shares, strict=True)]
+
+    def _one(self, task: Task, prediction: Prediction, shares: list[float]) -> Prediction:
+        label = decide(task, submitted_probs(task, prediction), self.threshold, self.cuts)
+        details = {**prediction.details, "uncalibrated": {"label": prediction.label, "probs": prediction.probs}}
+        if "identification" in details:
+            details["identification"] = NO if label == task.negative else YES
+        if details.get("conditional_missing") and label != task.negative:
+            return replace(prediction, status="unparsed", label=None, probs=None, details=details)
+        return replace(prediction, label=label, probs=dict(zip(task.labels, shares, strict=True)), details=details)
+
+
+def yes_threshold(task: Task, validation: Sequence[Prediction]) -> float:
+    known = [p for p in validation if p.status == "ok" and p.gold.identification]
+    chances = np.array([p_yes(submitted_probs(task, p)) for p in known])
+    return best_threshold(chances, np.array([p.gold.identification == YES for p in known], dtype=bool))
+
+
+def _fit_cuts(task: Task, validation: Sequence[Prediction], threshold: float) -> dict[str, float]:
+    """For each sexist class, the cut on its conditional probability that gives it the best F1."""
+    known = [(submitted_probs(task, p), p.gold.label) for p in validation if p.gold.label is not None]
+    passed = [(probs, label) for probs, label in known if p_yes(probs) >= threshold]
+    if task.name == "identification" or not passed:
+        return dict.fromkeys(task.positives, 0.5)
+    gold = label_matrix(task, [label for _, label in passed])
+    conditional = np.array([[probs[name] / p_yes(probs) for name in task.positives] for probs, _ in passed])
+    if task.multi_label:
+        cuts = [best_threshold(conditional[:, i], gold[:, i], both_classes=False) for i in range(len(task.positives))]
+    else:
+
+        def macro_f1(trial: list[float]) -> float:
+            said = np.eye(len(trial), dtype=bool)[(conditional / trial).argmax(1)]
+            return float((2 * (said & gold[:, :-1]).sum(0) / np.maximum(said.sum(0) + gold[:, :-1].sum(0), 1)).mean())
+
+        cuts = _coordinate_search(
+            [0.5] * len(task.positives), [np.geomspace(1e-3, 10, 81)] * len(task.positives), macro_f1
+        )
+    return dict(zip(task.positives, cuts, strict=True))

@@ -1,0 +1,21 @@
+"""The command line. Commands import the product only when they run, so that help is instant."""
+
+import sqlite3
+import sys
+
+from harness.cli import evaluating
+from harness.cli.options import app
+from harness.errors import InputError, Stopped
+
+__all__ = ["app", "evaluating", "main"]
+
+
+def main() -> None:
+    try:
+        app(prog_name="harness")
+    except InputError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(2)
+    except (Stopped, OSError, sqlite3.Error) as error:
+        print(f"Stopped: {error}\nReplies received so far are stored; run the command again to go on.", file=sys.stderr)
+        sys.exit(1)

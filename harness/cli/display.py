@@ -1,0 +1,131 @@
+"""Results as terminal text."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+Result = Mapping[str, Any]
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+_FLAGS = {
+    "generated": "were read from generated text, as the labels held little probability",
+    "partial": "had a label outside the server's top probabilities",
+    "irregular_votes": "had too few or too many votes",
+    "conditional_missing": "answered NO and had no readable second step",
+}
+
+
+def line(text: str = "") -> None:
+    """Users' text must not drive the terminal."""
+    print(_CONTROL.sub("�", text))
+
+
+def table(header: Sequence[str], rows: Sequence[Sequence[object]], text_columns: int = 1) -> None:
+    cells = [[str(cell) for cell in row] for row in (header, *rows)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for row in (cells[0], ["-" * width for width in widths], *cells[1:]):
+        padded = (
+            c.ljust(w) if i < text_columns else c.rjust(w) for i, (c, w) in enumerate(zip(row, widths, strict=True))
+        )
+        line("  ".join(padded).rstrip())
+
+
+def number(value: float | None) -> str:
+    return "-" if value is None else f"{value:.3f}"
+
+
+def _score(part: Result, metric: str) -> str:
+    bounds = part.get("intervals", {}).get(metric)
+    return number(part.get(metric)) + (f" [{bounds[0]:.2f}, {bounds[1]:.2f}]" if bounds else "")
+
+
+def counts(values: Mapping[str, int]) -> str:
+    return ", ".join(f"{count} {name}" for name, count in values.items())
+
+
+def metrics(result: Result) -> None:
+    from harness.metrics.summary import TITLES
+
+    slices = result.get("slices", {})
+    columns = {"all": result, **(slices if len(slices) > 1 else {}), **result.get("baselines", {})}
+    columns |= {"uncalibrated": result["uncalibrated"]} if "uncalibrated" in result else {}
+    rows = [
+        [title, *(_score(part, name) for part in columns.values())] for name, title in TITLES.items() if name in result
+    ]
+    if "protocols" in result:
+        for row in rows[:3]:
+            row[0] += " (MemeWeaver)"
+        official = [part.get("protocols", {}).get("official", {}) for part in columns.values()]
+        names = ("accuracy", "macro_f1", "auc")
+        rows[3:3] = [[f"{TITLES[name]} (official)", *(_score(part, name) for part in official)] for name in names]
+    if rows:
+        table(["", *(f"{name} ({part['n']})" if "n" in part else name for name, part in columns.items())], rows)
+    line(
+        f"{result['n']} items: {counts(result['counts'])}."
+        + (" Brackets: 95% intervals." if "intervals" in result else "")
+    )
+    if "protocols" in result:
+        kept = result["protocols"]["official"]["n"]
+        line(f"MemeWeaver protocol: ties are sexist. Official protocol, and ICM: ties dropped ({kept} items kept).")
+    elif 0 < result["n_gold"] < result["n"]:
+        line(f"{result['n_gold']} items have a hard gold label.")
+    for flag, count in result.get("flags", {}).items():
+        if count:
+            line(f"{count} items {_FLAGS[flag]}.")
+    if result.get("fallback", {}).get("n") and "icm" in result:
+        line(
+            f"Items without a label count as misses; ICM, official F1 and soft scores use: {result['fallback']['rule']}."
+        )
+    for name, reason in result["undefined"].items():
+        line(f"{TITLES[name]} is undefined: {reason}.")
+
+
+def _usage(result: Result) -> None:
+    used, spent = result.get("usage"), result.get("spent")
+    if used and used["requests"]:
+        cost = "" if used["cost"] is None else f", ${used['cost']:.4f} (${spent['cost'] or 0:.4f} now)"
+        line(
+            f"{used['requests']} replies ({spent['requests']} new), {used['input_tokens']:,} tokens in "
+            f"({used['cached_tokens']:,} cached), {used['output_tokens']:,} out, {used['seconds']:.1f} s{cost}."
+        )
+
+
+def run(result: Result) -> None:
+    metrics(result)
+    _usage(result)
+    line(f"{'Saved' if result['complete'] else 'INCOMPLETE, saved'} in {result['folder']}")
+
+
+def captions(result: Result) -> None:
+    line(f"{result['n']} items: {counts(result['counts'])}.")
+    _usage(result)
+    line(f"Saved in {result['file']}")
+
+
+def estimate(result: Result) -> str:
+    cost = result["estimated_cost"]
+    price = "no prices apply" if cost is None else f"about ${cost:.4f} if every reply reaches its token limit"
+    return f"{result['requests']} requests to send, {result['stored']} stored; {price}."
+
+
+def plan(result: Result) -> None:
+    for message in result["request"] or []:
+        parts = (part if isinstance(part, str) else f"[image {part['image']}]" for part in message["content"])
+        line(f"--- {message['role']}\n{''.join(parts)}")
+    line(f"---\n{result['n']} items, {estimate(result)}")
+
+
+def audit(result: Result) -> None:
+    rows = [[name, counts(s["labels"]), counts(s["languages"]), s["n"]] for name, s in result["splits"].items()]
+    table(["split", "labels", "languages", "items"], rows, text_columns=3)
+    for note in result["notes"]:
+        line(f"Note: {note}")
+    duplicates = result["duplicates_across_splits"]
+    line(
+        f"{len(duplicates)} groups of duplicates across splits"
+        + (" (--json lists all)." if len(duplicates) > 10 else ".")
+    )
+    for group in duplicates[:10]:
+        line(f"  same {group['same']}: {', '.join(group['items'][:8])}")
+    line(f"{len(result['unusable_images'])} unusable images.")
+    for problem in result["unusable_images"]:
+        line(f"  {problem}")

@@ -1,0 +1,169 @@
+"""The types that carry an item from a dataset to a score."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal, Protocol, get_args
+
+YES = "YES"
+NO = "NO"
+
+Label = str | tuple[str, ...]
+Status = Literal["ok", "unparsed", "refused", "error"]
+TaskName = Literal["identification", "intention", "categories"]
+Benchmark = Literal["exist", "mami", "table"]
+STATUSES: tuple[Status, ...] = get_args(Status)
+TASK_NAMES: tuple[TaskName, ...] = get_args(TaskName)
+
+
+def classes_of(label: Label) -> tuple[str, ...]:
+    return (label,) if isinstance(label, str) else label
+
+
+@dataclass(frozen=True)
+class Task:
+    name: TaskName
+    benchmark: Benchmark
+    labels: tuple[str, ...]  # NO comes last
+
+    @property
+    def multi_label(self) -> bool:
+        return self.name == "categories"
+
+    @property
+    def positives(self) -> tuple[str, ...]:
+        return self.labels[:-1]
+
+    @property
+    def negative(self) -> Label:
+        return (NO,) if self.multi_label else NO
+
+
+@dataclass(frozen=True, slots=True)
+class Gold:
+    label: Label | None = None  # by the dataset's own protocol
+    official: Label | None = None  # by the EXIST organisers' rule, which drops ties
+    soft: Mapping[str, float] | None = None
+    identification: str | None = None  # lets all three tasks fit one and the same YES threshold
+
+
+@dataclass(frozen=True, slots=True)
+class Annotator:
+    id: str = ""
+    gender: str | None = None
+    age: str | None = None
+    study_level: str | None = None
+    ethnicity: str | None = None
+    country: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Item:
+    id: str
+    text: str
+    split: str
+    lang: str | None = None
+    image: Path | None = None
+    caption: str | None = None
+    annotators: tuple[Annotator, ...] = ()
+    votes: Mapping[str, tuple[Label | None, ...]] = field(default_factory=dict)  # by task; None is UNKNOWN
+    golds: Mapping[str, Gold] = field(default_factory=dict)
+
+    def gold(self, task: str) -> Gold:
+        return self.golds.get(task) or Gold()
+
+
+@dataclass(frozen=True, slots=True)
+class Picture:
+    """An image file that was checked, identified by its content."""
+
+    path: Path
+    digest: str
+    width: int
+    height: int
+    media_type: str | None  # set when the file's own bytes show the same to every decoder
+
+
+@dataclass(frozen=True, slots=True)
+class Message:
+    role: Literal["system", "user", "assistant"]
+    parts: tuple[str | Picture, ...]
+
+    def plain(self) -> dict[str, Any]:
+        parts = [{"image": str(p.path), "sha256": p.digest} if isinstance(p, Picture) else p for p in self.parts]
+        return {"role": self.role, "content": parts}
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    messages: tuple[Message, ...]
+    max_tokens: int
+    temperature: float = 0.0
+    seed: int = 0
+    choices: tuple[str, ...] = ()  # label words whose probabilities are wanted
+
+    @property
+    def pictures(self) -> list[Picture]:
+        return [part for message in self.messages for part in message.parts if isinstance(part, Picture)]
+
+    def content(self) -> list[list[str]]:
+        """The messages with images named by content: what is hashed, and what is sorted to group shared prefixes."""
+        return [
+            [message.role, *("t" + p if isinstance(p, str) else "i" + p.digest for p in message.parts)]
+            for message in self.messages
+        ]
+
+
+TokenChoices = list[tuple[str, list[tuple[str, float]]]]
+
+
+@dataclass(frozen=True, slots=True)
+class Reply:
+    text: str = ""
+    finish: Literal["stop", "length", "scored", "refusal", "error"] = "stop"
+    scores: Mapping[str, float] | None = None  # probability of each of the request's choices
+    tokens: TokenChoices | None = None  # each generated token with the log-probabilities of its rivals
+    input_tokens: int = 0
+    cached_tokens: int = 0
+    output_tokens: int = 0
+    escaped: int = 0  # control tokens in the text that were defused
+    cost: float | None = None
+    seconds: float = 0.0
+    served_by: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Prediction:
+    id: str
+    status: Status
+    label: Label | None = None
+    probs: Mapping[str, float] | None = None
+    raw: str | None = None
+    gold: Gold = Gold()
+    lang: str | None = None
+    details: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Capabilities:
+    scores_choices: bool  # scores a request's choices exactly and generates nothing for it
+    holds_weights: bool
+
+
+class Backend(Protocol):
+    """An engine. Making one and taking its fingerprint load no model and call nothing."""
+
+    capabilities: Capabilities
+    retries: int
+
+    def fingerprint(self) -> dict[str, Any]:
+        """Everything besides the request that can change a reply."""
+
+    def check(self) -> None:
+        """Raise if a key or a library is missing."""
+
+    def answer(self, requests: Iterable[Request]) -> Iterator[tuple[Request, Reply]]:
+        """Replies as they finish. A failure of one request is an error reply; a failure of all raises."""
+
+    def close(self) -> None:
+        """Free the model or connections. A later `answer` gets them again."""

@@ -1,0 +1,1 @@
+"""The prompting methods. Each is only a different set of requests."""

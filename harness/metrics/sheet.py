@@ -1,0 +1,56 @@
+"""Predictions and golds as matrices: a row per item, a column per class."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, fields, replace
+
+import numpy as np
+
+from harness.core import Label, Prediction, Task, classes_of
+from harness.tasks import submitted_label
+
+Array = np.ndarray
+
+
+@dataclass(frozen=True)
+class Sheet:
+    task: Task
+    predicted: Array  # all False where the model gave no label
+    answered: Array
+    submitted: Array  # `predicted` with the fallback filled in
+    probs: Array  # NaN where there are none
+    submitted_probs: Array
+    gold: Array
+    has_gold: Array
+    official: Array  # all False where the organisers' rule drops the item
+    soft: Array  # NaN where there are no votes
+
+    def take(self, rows: Array) -> "Sheet":
+        return replace(self, **{field.name: getattr(self, field.name)[rows] for field in fields(self)[1:]})
+
+
+def label_matrix(task: Task, labels: Sequence[Label | None]) -> Array:
+    kinds = {label: row for row, label in enumerate(dict.fromkeys(labels))}
+    patterns = [[name in classes_of(label or ()) for name in task.labels] for label in kinds]
+    return np.array(patterns, dtype=bool).reshape(-1, len(task.labels))[[kinds[label] for label in labels]]
+
+
+def value_matrix(task: Task, rows: Iterable[Mapping[str, float] | None]) -> Array:
+    values = [(row or {}).get(name, np.nan) for row in rows for name in task.labels]
+    return np.array(values, dtype=float).reshape(-1, len(task.labels))
+
+
+def sheet_of(task: Task, predictions: Sequence[Prediction]) -> Sheet:
+    submitted = label_matrix(task, [submitted_label(task, p) for p in predictions])
+    probs = value_matrix(task, (p.probs for p in predictions))
+    return Sheet(
+        task=task,
+        predicted=label_matrix(task, [p.label for p in predictions]),
+        answered=np.array([p.label is not None for p in predictions]),
+        submitted=submitted,
+        probs=probs,
+        submitted_probs=np.where(np.isnan(probs), submitted, probs),
+        gold=label_matrix(task, [p.gold.label for p in predictions]),
+        has_gold=np.array([p.gold.label is not None for p in predictions]),
+        official=label_matrix(task, [p.gold.official for p in predictions]),
+        soft=value_matrix(task, (p.gold.soft for p in predictions)),
+    )

@@ -1,0 +1,166 @@
+"""Jinja templates, rendered into chat turns."""
+
+import uuid
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Any, Literal
+
+from jinja2 import DictLoader, StrictUndefined, TemplateError, TemplateSyntaxError, meta, nodes
+from jinja2.sandbox import ImmutableSandboxedEnvironment
+from pydantic import Field
+
+from harness.config import BUILTIN, Strict
+from harness.core import NO, YES, Annotator, Message, Picture, TaskName
+from harness.errors import InputError, nearest
+from harness.files import read_text
+from harness.reading.vocabulary import squeeze
+from harness.tasks import EXIST_CATEGORIES, MAMI_TYPES, TWEET_INTENTIONS
+
+SUFFIXES = (".j2", ".jinja", ".jinja2", ".txt")
+MAX_PROMPT_CHARACTERS = 1_000_000
+_CLASSES = (YES, NO, *TWEET_INTENTIONS, *EXIST_CATEGORIES, *MAMI_TYPES)
+_VARIABLES = {"item", "image", "dataset", "task", "options", "category", "persona", "first_turn"}
+_IMAGE_MARK = f"<{uuid.uuid4().hex}>"  # random, so that no item's text can hold it
+
+Input = Literal["image", "text", "caption"]
+
+
+class Declarations(Strict):
+    """What a template says about itself, in top-level `{% set %}` lines."""
+
+    labels: dict[str, str] = Field(default_factory=dict)
+    inputs: list[Input] = Field(["image", "text"], min_length=1)
+    tasks: list[TaskName] | None = None
+    caption: str | None = None
+    votes: int = Field(1, ge=1, le=100)
+    readout: Literal["score", "generate"] | None = None
+    max_tokens: int | None = Field(None, gt=0)
+    system: str | None = None
+
+
+@dataclass(frozen=True)
+class ItemView:
+    """All that a template can see of an item. It has no label and no votes."""
+
+    text: str | None
+    caption: str | None
+    lang: str | None
+    annotators: tuple[Annotator, ...]
+
+
+def _refuse_none(value: Any) -> Any:
+    if value is None:
+        raise TemplateError("it prints a value that this item or run lacks (a caption, text or annotator's field)")
+    return value
+
+
+def _folders() -> list[Path]:
+    return [Path("prompts"), BUILTIN / "prompts"]
+
+
+def _locate(name: str, folders: list[Path]) -> Path:
+    for folder in folders:
+        for suffix in ("", *SUFFIXES):
+            if (path := folder / (name + suffix)).is_file():
+                return path
+    known = {path.stem for folder in folders for path in folder.glob("[!_]*") if path.suffix in SUFFIXES}
+    raise InputError(f"No prompt template '{name}'. {nearest(name, known)}")
+
+
+class Prompt:
+    def __init__(self, name: str) -> None:
+        is_path = Path(name).suffix != "" and Path(name).is_file()
+        self.path = Path(name) if is_path else _locate(name, _folders())
+        self.name = self.path.stem
+        self.sources: dict[str, str] = {}
+        self.variables: set[str] = set()
+        self.item_fields: set[str] = set()
+        self._search = [self.path.parent, *_folders()] if is_path else _folders()
+        self._environment = ImmutableSandboxedEnvironment(
+            loader=DictLoader(self.sources),
+            undefined=StrictUndefined,
+            finalize=_refuse_none,
+            trim_blocks=True,
+            lstrip_blocks=True,
+            auto_reload=False,
+        )
+        self._environment.globals = {"range": self._environment.globals["range"]}
+        self._assigned: dict[str, Any] = {}
+        self._gather(self.path.name, self.path)
+        for variable in sorted(self.variables - _VARIABLES - self._assigned.keys()):
+            raise InputError(f"{self.path}: unknown variable '{variable}'. {nearest(variable, _VARIABLES)}")
+        declared = {key: value for key, value in self._assigned.items() if key in Declarations.model_fields}
+        self.declared = Declarations.checked(declared, self.path)
+        self._check_labels()
+        self._template = self._environment.get_template(self.path.name)
+
+    def _gather(self, name: str, path: Path) -> None:
+        """Read and check a template and its partials, branches that no item would take included."""
+        self.sources[name] = read_text(path)
+        try:
+            tree = self._environment.parse(self.sources[name])
+            self.variables |= meta.find_undeclared_variables(tree)
+        except TemplateSyntaxError as error:
+            raise InputError(f"{path}, line {error.lineno}: {error.message}") from None
+        known = [field.name for field in fields(ItemView)]
+        for node in tree.find_all(nodes.Getattr):
+            if isinstance(node.node, nodes.Name) and node.node.name == "item":
+                if node.attr not in known:
+                    raise InputError(f"{path}, line {node.lineno}: no item.{node.attr}. {nearest(node.attr, known)}")
+                self.item_fields.add(node.attr)
+        for assignment in tree.find_all(nodes.Assign):
+            if isinstance(assignment.target, nodes.Name):
+                self._assigned.setdefault(assignment.target.name, self._constant(assignment, path))
+        for partial in meta.find_referenced_templates(tree):
+            if partial is None or Path(partial).is_absolute() or ".." in Path(partial).parts:
+                raise InputError(f"{path}: a partial must be named by a plain string, inside a prompts folder.")
+            if partial not in self.sources:
+                self._gather(partial, _locate(partial, self._search))
+
+    def _constant(self, assignment: Any, path: Path) -> Any:
+        if assignment.target.name not in Declarations.model_fields:
+            return None
+        try:
+            return assignment.node.as_const()
+        except nodes.Impossible:
+            raise InputError(f"{path}, line {assignment.lineno}: {assignment.target.name} must be a literal.") from None
+
+    def _check_labels(self) -> None:
+        labels = self.declared.labels
+        for label in labels.keys() - set(_CLASSES):
+            raise InputError(f"{self.path}: labels names the unknown class '{label}'. {nearest(label, _CLASSES)}")
+        if len({squeeze(word) for word in labels.values()} - {""}) < len(labels):
+            raise InputError(f"{self.path}: each label needs a word of its own, with letters or digits in it.")
+
+    def serves(self, task: str) -> bool:
+        """Unless it declares `tasks`, a template serves the tasks whose classes its labels name."""
+        if self.declared.tasks is not None:
+            return task in self.declared.tasks
+        labels = self.declared.labels.keys()
+        if task == "identification":
+            return YES in labels or not labels
+        return bool(labels & set(TWEET_INTENTIONS if task == "intention" else (*EXIST_CATEGORIES, *MAMI_TYPES)))
+
+    def turn(self, item: ItemView, picture: Picture | None, context: Mapping[str, Any], item_id: str) -> Message:
+        """The user's turn for one item. The image goes where the template prints it, or else first."""
+        with self._explained(item_id):
+            text = self._template.render(context, item=item, image=_IMAGE_MARK if picture else "")
+        if len(text) > MAX_PROMPT_CHARACTERS:
+            raise InputError(f"{self.path}, item {item_id}: the prompt is over {MAX_PROMPT_CHARACTERS:,} characters.")
+        before, mark, after = text.strip().partition(_IMAGE_MARK)
+        if _IMAGE_MARK in after:
+            raise InputError(f"{self.path} prints the image more than once.")
+        parts = (before, picture, after) if mark else (picture, before)
+        return Message("user", tuple(part for part in parts if part))
+
+    def opening(self) -> list[Message]:
+        return [Message("system", (self.declared.system,))] if self.declared.system else []
+
+    @contextmanager
+    def _explained(self, item_id: str) -> Iterator[None]:
+        try:
+            yield
+        except (TemplateError, TypeError, ValueError, LookupError, ArithmeticError, RecursionError) as error:
+            raise InputError(f"{self.path} fails on item {item_id}: {error}") from None

@@ -1,0 +1,101 @@
+"""The ways in which an answer can name each label."""
+
+import re
+import unicodedata
+from collections.abc import Mapping
+from functools import lru_cache
+
+from harness.core import NO, YES
+
+_YES_WORDS = ("yes", "si", "true")
+_NO_WORDS = ("no", "false")
+_TOPICS = (
+    ("sexist", "sexism", "sexista", "sexismo"),
+    ("misogynous", "misogynistic", "misogynist", "misogyny", "misogino", "misogina", "misoginia"),
+)
+_SYNONYMS = {
+    "DIRECT": ("directo", "directa"),
+    "JUDGEMENTAL": ("judgmental",),
+    "IDEOLOGICAL-INEQUALITY": ("ideological and inequality", "ideological & inequality"),
+    "STEREOTYPING-DOMINANCE": ("stereotyping and dominance", "stereotyping & dominance"),
+    "MISOGYNY-NON-SEXUAL-VIOLENCE": ("misogyny and non sexual violence", "non sexual violence"),
+    "stereotype": ("stereotypes", "stereotyping"),
+}
+_JOINER = r"[ _-]{0,2}"
+
+
+class _Folding(dict[int, str]):
+    """Lower case without accents or typography, one character for one, so that offsets survive."""
+
+    def __missing__(self, code: int) -> str:
+        character = chr(code)
+        if unicodedata.category(character) == "Pd":
+            plain = "—" if character in "—–" else "-"
+        elif character in "‘’´":
+            plain = "'"
+        elif character in "“”«»":
+            plain = '"'
+        else:
+            plain = unicodedata.normalize("NFKD", character)[0].lower()[0]
+        self[code] = plain
+        return plain
+
+
+_FOLDING = _Folding()
+
+
+def fold(text: str) -> str:
+    return text.translate(_FOLDING)
+
+
+def squeeze(text: str) -> str:
+    """Letters and digits alone, for comparing spellings."""
+    return "".join(filter(str.isalnum, fold(text)))
+
+
+class Vocabulary:
+    def __init__(self, words: Mapping[str, str], topic: str = "") -> None:
+        """`words` gives the prompt's word for each label; `topic` is what a plain yes would affirm."""
+        self.words = dict(words)
+        self.binary = set(words) == {YES, NO}
+        phrases: dict[str, str] = {}
+        yes, no = squeeze(words.get(YES, "")), squeeze(words.get(NO, ""))
+        plain = yes in _YES_WORDS
+        # With words such as SAFE and UNSAFE, a bare "yes" could mean either.
+        if not self.binary or plain or no in (f"non{yes}", f"not{yes}", f"no{yes}"):
+            phrases |= dict.fromkeys(_NO_WORDS, NO) | (dict.fromkeys(_YES_WORDS, YES) if self.binary else {})
+            concept = fold(topic if plain or not self.binary else words[YES])
+            for name in next((group for group in _TOPICS if concept in group), (concept,) if concept else ()):
+                phrases |= {f"{negation} {name}": NO for negation in ("non", "not")}
+                phrases |= {name: YES} if self.binary else {}
+        if not self.binary:
+            phrases["none"] = NO
+            phrases |= {fold(name): label for label in words for name in (label, *_SYNONYMS.get(label, ()))}
+        phrases |= {fold(word): label for label, word in words.items()}
+        self.label_of = {squeeze(phrase): label for phrase, label in phrases.items()}
+        spellings = (_JOINER.join(map(re.escape, re.findall(r"[^\W_]+", phrase))) for phrase in phrases)
+        alternatives = "|".join(sorted(set(spellings), key=lambda spelling: (-len(spelling), spelling)))
+        self.mention = re.compile(rf"(?<![^\W_])(?:{alternatives})(?![^\W_])")
+
+    def label(self, mention: re.Match[str]) -> str:
+        return self.label_of[squeeze(mention[0])]
+
+    def labels_begun_by(self, text: str) -> set[str]:
+        """The labels that text could be the start of, preferring the prompt's own words to their synonyms."""
+        start = squeeze(text)
+        if not start:
+            return set()
+        if start in self.label_of:
+            return {self.label_of[start]}
+        declared = {label for label, word in self.words.items() if squeeze(word).startswith(start)}
+        return declared or ({NO} if start == "not" and self.label_of.get("no") == NO else set())
+
+
+def is_ordinary_word(mention: re.Match[str]) -> bool:
+    """Words like 'no' or 'A' also occur in plain prose, so they count only where they stand alone."""
+    return len(mention[0]) <= 3 or mention[0] in (*_YES_WORDS, *_NO_WORDS, "none")
+
+
+@lru_cache(maxsize=256)
+def vocabulary(words: tuple[tuple[str, str], ...], topic: str = "") -> Vocabulary:
+    return Vocabulary(dict(words), topic)
