@@ -1,9 +1,10 @@
 """Evaluate LLMs and trained models on detecting sexism and misogyny in memes and tweets."""
 
+# ruff: noqa: F403, F405
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from harness.api import *  # noqa: F403
+    from harness.api import *
 
 
 def __getattr__(name: str) -> Any:
@@ -19,4 +20,17 @@ def __dir__() -> list[str]:
     return __all__
 
 
-__all__ = ["InputError", "Run", "caption", "check", "init", "load_run", "plan", "run"]  # noqa: F405
+__all__ = [
+    "InputError",
+    "Run",
+    "annotators",
+    "blend",
+    "caption",
+    "check",
+    "export",
+    "init",
+    "load_run",
+    "plan",
+    "run",
+    "score",
+]

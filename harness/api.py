@@ -1,11 +1,13 @@
 """The Python API. Each function does what the command of the same name does, and raises InputError on bad input."""
 
 import shutil
+from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from harness.annotator_agreement import annotator_report
 from harness.backends import Spread
 from harness.config import BUILTIN, BackendName, load_config
 from harness.core import STATUSES
@@ -17,12 +19,15 @@ from harness.errors import InputError
 from harness.experiment import Experiment
 from harness.files import write_text
 from harness.methods.rewriting import Writer, caption_prompt
+from harness.metrics.summary import RESAMPLES
 from harness.progress import say
 from harness.runner import Runner
 from harness.runs import Run, open_run
 from harness.settings import RunSettings
 from harness.spreadsheets import to_csv
 from harness.store import Cache
+from harness.submissions.scoring import score_files
+from harness.submissions.writing import write_submission
 
 StrPath = str | Path
 
@@ -136,6 +141,52 @@ def check(dataset: StrPath, *, data: StrPath | None = None) -> dict[str, Any]:
     source = load_dataset(config, str(dataset), str(data) if data else None)
     with closing(Cache(config.store)) as cache:
         return audit(source, cache)
+
+
+def score(gold: StrPath, pred: StrPath, *, intervals: bool = False) -> dict[str, Any]:
+    """Score an EXIST or MAMI file. `problems` lists what the official scorer would have passed over."""
+    return score_files(Path(gold), Path(pred), RESAMPLES if intervals else 0)
+
+
+def export(
+    runs: Sequence[StrPath | Run],
+    team: str,
+    *,
+    year: int | None = None,
+    out: StrPath = "submissions",
+    overwrite: bool = False,
+) -> dict[str, Any]:
+    """Write a submission folder and its zip."""
+    return write_submission(_loaded(runs), team, Path(out), year, overwrite)
+
+
+def blend(runs: Sequence[StrPath | Run], *, name: str | None = None, overwrite: bool = False) -> Run:
+    """Combine runs that have validation predictions into a new run."""
+    from harness.blending import blend_runs
+
+    return blend_runs(_loaded(runs), load_config().results, name, overwrite)
+
+
+def _loaded(runs: Sequence[StrPath | Run]) -> list[Run]:
+    return [load_run(run) for run in ([runs] if isinstance(runs, str | Path | Run) else runs)]
+
+
+def annotators(
+    dataset: str | None = None,
+    *,
+    data: StrPath | None = None,
+    task: str = "identification",
+    split: str = "all",
+    run: StrPath | Run | None = None,
+) -> dict[str, Any]:
+    """Annotators ranked by agreement with the majority and, given a run, its agreement with each group."""
+    opened = load_run(run) if run else None
+    if opened:
+        task, source = opened.task.name, opened.manifest["dataset"]
+        dataset, data = dataset or source["name"], data or (None if dataset else source["path"])
+    if dataset is None:
+        raise InputError("Give --dataset, --run or both.")
+    return annotator_report(load_dataset(load_config(), dataset, str(data) if data else None), task, split, opened)
 
 
 def init() -> list[Path]:

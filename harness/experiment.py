@@ -74,6 +74,8 @@ class Experiment:
                 "subject": dataset.subject,
                 "path": dataset.config.path,
                 "split": self.settings.split,
+                "split_size": len(dataset.of_split(self.settings.split)),
+                "year": dataset.year,
                 "hash": content_hash(self.items, self.task.name),
                 "notes": dataset.notes,
             },

@@ -10,7 +10,7 @@ from functools import cached_property
 from types import TracebackType
 from typing import Any, Self
 
-from harness.backends import Spread, make_backend
+from harness.backends import DIRECT, Spread, make_backend
 from harness.config import BackendName, Config, ModelConfig
 from harness.core import Backend, Reply, Request
 from harness.costs import Usage, estimated_cost
@@ -50,7 +50,7 @@ class Runner:
     """
 
     def __init__(
-        self, config: Config, max_cost: float | None = None, dry_run: bool = False, spread: Spread = Spread()
+        self, config: Config, max_cost: float | None = None, dry_run: bool = False, spread: Spread = DIRECT
     ) -> None:
         if max_cost is not None and not max_cost >= 0:
             raise InputError("--max-cost must be zero or more.")

@@ -15,7 +15,10 @@ class Spread:
     ray_workers: int | None = None
 
 
-def make_backend(name: str, model: ModelConfig, config: Config, spread: Spread = Spread()) -> Backend:
+DIRECT = Spread()
+
+
+def make_backend(name: str, model: ModelConfig, config: Config, spread: Spread = DIRECT) -> Backend:
     if model.backend == "trained":
         raise InputError(f"'{name}' is a trained classifier, and takes no prompts.")
     if model.backend == "openai":

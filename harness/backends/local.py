@@ -1,4 +1,4 @@
-"""What the two in-process engines share: identity, lazy loading, request order, and one failure never sinking a batch."""
+"""What the two in-process engines share: identity, lazy loading, request order, and isolating failures."""
 
 import gc
 import sys

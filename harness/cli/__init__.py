@@ -3,11 +3,11 @@
 import sqlite3
 import sys
 
-from harness.cli import evaluating
+from harness.cli import evaluating, scoring
 from harness.cli.options import app
 from harness.errors import InputError, Stopped
 
-__all__ = ["app", "evaluating", "main"]
+__all__ = ["app", "evaluating", "main", "scoring"]
 
 
 def main() -> None:

@@ -72,16 +72,15 @@ def metrics(result: Result) -> None:
         if count:
             line(f"{count} items {_FLAGS[flag]}.")
     if result.get("fallback", {}).get("n") and "icm" in result:
-        line(
-            f"Items without a label count as misses; ICM, official F1 and soft scores use: {result['fallback']['rule']}."
-        )
+        rule = result["fallback"]["rule"]
+        line(f"Items without a label count as misses; ICM, official F1 and soft scores use: {rule}.")
     for name, reason in result["undefined"].items():
         line(f"{TITLES[name]} is undefined: {reason}.")
 
 
 def _usage(result: Result) -> None:
-    used, spent = result.get("usage"), result.get("spent")
-    if used and used["requests"]:
+    used, spent = result["usage"], result["spent"]
+    if used["requests"]:
         cost = "" if used["cost"] is None else f", ${used['cost']:.4f} (${spent['cost'] or 0:.4f} now)"
         line(
             f"{used['requests']} replies ({spent['requests']} new), {used['input_tokens']:,} tokens in "

@@ -23,6 +23,7 @@ class Dataset:
     items: Sequence[Item]
     root: Path  # images must lie below it, or below a configured folder
     notes: tuple[str, ...] = ()
+    year: int | None = None  # of the unlabelled test file, where its name says
 
     def __post_init__(self) -> None:
         if not self.items:

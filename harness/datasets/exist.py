@@ -61,7 +61,10 @@ def load(name: str, config: DatasetConfig) -> Dataset:
             f"This copy has {len(pool):,} labelled memes, not {PAPER_MEME_COUNT:,} (the 2026 release has 3,984), "
             "so its split is not the MemeWeaver paper's."
         )
-    return Dataset(name, config, subject, items, location if location.is_dir() else location.parent, tuple(notes))
+    named = (re.search(r"20\d\d", sources[item.id].name) for item in items if item.split == "challenge")
+    year = next((int(match[0]) for match in named if match), None)
+    root = location if location.is_dir() else location.parent
+    return Dataset(name, config, subject, items, root, tuple(notes), year)
 
 
 def _splits(size: int, config: DatasetConfig, subject: str) -> list[str]:

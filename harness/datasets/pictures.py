@@ -17,7 +17,7 @@ Pictures = dict[Path, Picture]
 
 def check_pictures(dataset: Dataset, items: Iterable[Item], checked: Cache) -> tuple[Pictures, list[str]]:
     """The usable pictures by path, and a line for each item whose image is unusable."""
-    configured = [*dataset.config.allowed_folders, *filter(None, [dataset.config.images])]
+    configured = [*dataset.config.allowed_folders, dataset.config.images or str(dataset.root)]
     allowed = tuple(os.path.join(Path(f).expanduser().resolve(), "") for f in (dataset.root, *configured))
     real_folder = cache(os.path.realpath)
     pictures: Pictures = {}

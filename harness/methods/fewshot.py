@@ -77,8 +77,9 @@ class Selector:
                     if len(chosen) == wanted:
                         break
             else:
+                found = self._quota[name] - wanted + len(chosen)
                 raise InputError(
                     f"--shots {self._shots} needs {self._quota[name]} examples of {name}{self._about}, but for item "
-                    f"{item.id} the training split has {self._quota[name] - wanted + len(chosen)} that are not duplicates."
+                    f"{item.id} the training split has {found} that are not duplicates."
                 )
         return sorted(chosen, key=lambda example: digest(["order", self._draw[example.id]]))

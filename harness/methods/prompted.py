@@ -15,7 +15,7 @@ from harness.methods.questions import Question, cascade, chance_of_yes, pool_vot
 from harness.methods.rewriting import Key, Rewriter, dataset_context, key_of
 from harness.methods.similarity import embed_texts
 from harness.prompting import ItemView, Prompt
-from harness.reading.replies import Reading, read_panel, read_reply
+from harness.reading.replies import Reading, confirmed, read_panel, read_reply
 from harness.runner import Runner
 from harness.settings import RunSettings
 
@@ -103,7 +103,7 @@ class PromptedSystem:
             texts = [item.text for item in (*self._items, *self._pool)]
             vectors = embed_texts(self._runner.config.embedding_model, texts, self._runner.cache)
             embed = lambda item: vectors[item.text]  # noqa: E731
-        examples = {}
+        examples: dict[tuple[Question, Key], list[Item]] = {}
         for question in self._questions:
             selector = Selector(
                 question, self._pool, settings.shots, self._rule, settings.seed, self._known_pictures, embed
@@ -115,7 +115,7 @@ class PromptedSystem:
         return list({example.id: example for chosen in self._examples.values() for example in chosen}.values())
 
     def _rewrite(self) -> Reading | None:
-        """An example whose caption or translation was refused gives way to the next best; one that failed is returned."""
+        """An example whose caption or translation is refused gives way to the next; a failure is returned."""
         wanted = [*self._items, *self._shown_examples()]
         while True:
             fresh = {key_of(item): item for item in wanted if key_of(item) not in self._rewritten}
@@ -205,23 +205,20 @@ class PromptedSystem:
 
     def _read(self, asked: Sequence[tuple[Question, Request]], title: str) -> list[Reading]:
         readings: dict[int, Reading] = {}
-        unsure = []
+        unsure: dict[int, Reading] = {}
+        min_mass = self.model.config.min_label_mass
         for index, reply in self._runner.ask(self.model, [request for _, request in asked], title):
             question = asked[index][0]
             if (votes := question.prompt.declared.votes) > 1:
                 readings[index] = read_panel(reply, question.words, votes, question.multi_label)
             else:
-                readings[index] = read_reply(
-                    reply, question.words, self.model.config.min_label_mass, question.multi_label
-                )
-            if reply.finish == "scored" and readings[index].status == "unparsed":
-                unsure.append(index)
-        if unsure:  # the labels held little probability, so see what the model says instead
+                readings[index] = read_reply(reply, question.words, min_mass, question.multi_label)
+            if reply.finish == "scored" and readings[index].details["label_mass"] < min_mass:
+                unsure[index] = readings[index]
+        if unsure:  # the model may have meant to say something else, so see what it writes
             again = [(asked[index][0], replace(asked[index][1], choices=())) for index in unsure]
             for index, written in zip(unsure, self._read(again, f"{title}, in words"), strict=True):
-                readings[index] = replace(
-                    written, details={**readings[index].details, **written.details, "generated": True}
-                )
+                readings[index] = confirmed(unsure[index], written)
         return [readings[index] for index in range(len(asked))]
 
     def transcript(self, item: Item) -> Mapping[str, Any]:

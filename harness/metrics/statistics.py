@@ -159,7 +159,7 @@ def definitions(sheet: Sheet) -> Iterator[tuple[str, Callable[[], Statistic]]]:
             yield "mami_a", lambda: _two_sided_f1(sheet, slice(-1, None), weighted=False)
             if task.multi_label:
                 yield "mami_b", lambda: _two_sided_f1(sheet, slice(0, -1), weighted=True)
-    if (kept := sheet.official.any(1)).any():
+    if (kept := np.asarray(sheet.official.any(1))).any():
         hard = cache(lambda: icm_hard(sheet.official[kept], sheet.submitted[kept]))
         yield "icm", lambda: _mean(hard()[0], kept)
         yield "icm_norm", lambda: _norm(*hard(), kept)

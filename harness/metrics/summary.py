@@ -88,7 +88,7 @@ def baseline_sheets(sheet: Sheet, baseline: Mapping[str, Any]) -> dict[str, Shee
 
 
 def _protocols(sheet: Sheet, resamples: int) -> dict[str, Any]:
-    official = replace(sheet, gold=sheet.official, has_gold=sheet.official.any(1))
+    official = replace(sheet, gold=sheet.official, has_gold=np.asarray(sheet.official.any(1)))
     return {
         name: {"rule": rule, "n": int(view.has_gold.sum())} | scores(view, resamples, _PROTOCOL_METRICS)
         for name, rule, view in (("memeweaver", "ties are sexist", sheet), ("official", "ties dropped", official))

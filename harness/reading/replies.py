@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from harness.core import Label, Reply, Status, TokenChoices, classes_of
@@ -26,13 +26,13 @@ def failure(reply: Reply) -> Reading | None:
 
 
 def read_reply(reply: Reply, words: Vocabulary, min_mass: float, multi_label: bool = False) -> Reading:
-    """Scores that hold less than `min_mass` of the probability give 'unparsed': the model meant to say something else."""
+    """Probabilities are given only where the labels hold at least half of `min_mass`; below that they are noise."""
     if failed := failure(reply):
         return failed
     if reply.scores is not None:
         masses = {label: reply.scores[word] for label, word in words.words.items()}
         details = {"label_mass": sum(masses.values())}
-        if details["label_mass"] < min_mass:
+        if details["label_mass"] < min_mass / 2:
             return Reading("unparsed", details=details)
         label = max(masses, key=masses.__getitem__)
         return Reading("ok", label, _normalised(masses), words.words[label], details)
@@ -45,11 +45,17 @@ def read_reply(reply: Reply, words: Vocabulary, min_mass: float, multi_label: bo
     if not isinstance(parsed.label, str) or parsed.label not in masses:
         return Reading("ok", parsed.label, raw=reply.text)
     mass = sum(masses.values())
-    if mass < min_mass:
+    if mass < min_mass / 2:
         return Reading("ok", parsed.label, raw=reply.text, details={"label_mass": mass})
     probs = _normalised({label: masses.get(label, 0.0) for label in words.words})
     label = max(probs, key=lambda name: (probs[name], name == parsed.label))
     return Reading("ok", label, probs, reply.text, {"label_mass": mass, "partial": len(masses) < len(probs)})
+
+
+def confirmed(scored: Reading, written: Reading) -> Reading:
+    """The text decides an item whose scores were unsure. The scores are kept where they say the same."""
+    probs = scored.probs if scored.label == written.label else None
+    return replace(written, probs=probs, details={**scored.details, **written.details, "generated": True})
 
 
 def _normalised(masses: Mapping[str, float]) -> dict[str, float]:

@@ -1,0 +1,1 @@
+"""The shared tasks' own file formats: reading, scoring and writing them."""
