@@ -7,29 +7,38 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from harness.ablation import Ablation
 from harness.annotator_agreement import annotator_report
 from harness.backends import Spread
+from harness.comparison import Comparison
 from harness.config import BUILTIN, BackendName, load_config
 from harness.core import STATUSES
+from harness.costs import describe_plan
 from harness.datasets import load_dataset
 from harness.datasets.audit import audit
 from harness.datasets.base import Dataset
 from harness.datasets.pictures import usable_pictures
-from harness.errors import InputError
+from harness.entrants import gather
+from harness.errors import InputError, require
 from harness.experiment import Experiment
-from harness.files import write_text
+from harness.files import digest, write_text
+from harness.grids import read_grid
 from harness.methods.rewriting import Writer, caption_prompt
-from harness.metrics.summary import RESAMPLES
+from harness.metrics.summary import RESAMPLES, TITLES
 from harness.progress import say
+from harness.reports.page import make_folder, write_report
+from harness.reports.published import published_rows
 from harness.runner import Runner
-from harness.runs import Run, open_run
-from harness.settings import RunSettings
+from harness.runs import Destination, Run, open_run, read_manifest, run_folders
+from harness.settings import RunSettings, TextSettings, readable_name
 from harness.spreadsheets import to_csv
 from harness.store import Cache
 from harness.submissions.scoring import score_files
 from harness.submissions.writing import write_submission
+from harness.trained.recipe import recipe_of
 
 StrPath = str | Path
+REPORTS = Path("reports")
 
 _STARTER_CONFIG = """\
 # Laid over the built-in configuration, key by key. Remove the '#' from what you need.
@@ -66,6 +75,7 @@ def run(
     with Runner(load_config(), max_cost, spread=Spread(batch, ray_workers)) as runner:
         experiment = Experiment(runner, checked)
         _tell(experiment.dataset)
+        runner.check_spread()
         return experiment.run(experiment.destination(name, overwrite))
 
 
@@ -77,6 +87,60 @@ def plan(model: str, dataset: StrPath, *, batch: bool = False, **settings: Any) 
         _tell(experiment.dataset)
         experiment.system.predict()
         return runner.planned(len(experiment.items))
+
+
+def train(
+    model: str,
+    dataset: StrPath,
+    *,
+    out: StrPath | None = None,
+    overwrite: bool = False,
+    max_cost: float | None = None,
+    **settings: Any,
+) -> dict[str, Any]:
+    """Train a model and save its best checkpoint. `settings` are the options of `harness train`, with underscores."""
+    given = {"model": model, "dataset": dataset} | {key: value for key, value in settings.items() if value is not None}
+    config = load_config()
+    recipe = recipe_of(config, given)
+    require("train", "torch", "transformers", "accelerate")
+    from harness.trained.training import Training
+
+    with Runner(config, max_cost) as runner:
+        source = load_dataset(config, recipe.dataset, recipe.data)
+        _tell(source)
+        training = Training(runner, recipe, source)
+        place = Path(out).absolute() if out else config.checkpoints / readable_name(given)
+        folder = training.run(Destination(place.parent, place.name, bool(out), training.identity, overwrite))
+    manifest = read_manifest(folder)
+    record = manifest["training"]
+    shared = recipe.model_dump(include={"model", "dataset", "data", "task", *TextSettings.model_fields})
+    return {
+        "checkpoint": str(folder),
+        "validation_macro_f1": record["macro_f1"],
+        "threshold": manifest["threshold"],
+        "batch_size": manifest["batch_size"],
+        "best_epoch": record.get("best_epoch"),
+        "run": {key: value for key, value in shared.items() if value} | {"checkpoint": str(folder)},
+    }
+
+
+def analyse(
+    checkpoint: StrPath,
+    dataset: StrPath,
+    *,
+    without_graph: StrPath | None = None,
+    out: StrPath | None = None,
+    model: str = "memeweaver",
+    **settings: Any,
+) -> dict[str, Any]:
+    """Draw the MemeWeaver paper's analyses of a checkpoint, and give their figures."""
+    checked = RunSettings.checked({"model": model, "dataset": dataset, "checkpoint": checkpoint, **settings}, "analyse")
+    require("train", "torch", "transformers", "sklearn")
+    from harness.trained.analyses import analyse_checkpoint
+
+    with Runner(load_config()) as runner:
+        folder = Path(out or REPORTS / f"analysis_{checked.default_name()}")
+        return analyse_checkpoint(runner, checked, str(without_graph) if without_graph else None, folder)
 
 
 def _tell(dataset: Dataset) -> None:
@@ -158,6 +222,78 @@ def export(
 ) -> dict[str, Any]:
     """Write a submission folder and its zip."""
     return write_submission(_loaded(runs), team, Path(out), year, overwrite)
+
+
+def list_runs() -> list[dict[str, Any]]:
+    """The runs in results/, with their headline scores."""
+    results, rows = load_config().results, []
+    for folder in run_folders(results):
+        try:
+            run = open_run(folder, results)
+        except InputError as error:
+            say(f"Warning: {error}")
+            continue
+        dataset = run.manifest["dataset"]
+        head = {"name": run.name, "dataset": dataset["name"], "split": dataset["split"], "task": run.task.name}
+        rows.append(head | {"complete": run.complete} | {key: run.metrics.get(key) for key in ("n", *TITLES)})
+    return rows
+
+
+def compare(
+    runs: Sequence[StrPath | Run],
+    *,
+    metric: str = "macro_f1",
+    common: bool = False,
+    published: bool = False,
+    content: bool = True,
+    out: StrPath | None = None,
+    dataset: StrPath | None = None,
+    data: StrPath | None = None,
+    task: str = "identification",
+    split: str = "test",
+) -> dict[str, Any]:
+    """Compare runs or prediction files on the same items, and write a report."""
+    field = gather(runs, load_config(), str(dataset) if dataset else None, str(data) if data else None, task, split)
+    comparison = Comparison(field, metric, common)
+    result = ({"published": published_rows(comparison)} if published else {}) | comparison.result()
+    name = f"compare_{Path(field.dataset['name']).stem}_{digest([sorted(comparison.names), metric])[:8]}"
+    return result | {"report": str(write_report(comparison, result, Path(out or REPORTS / name), content))}
+
+
+def ablate(
+    grid: str,
+    *,
+    model: str | None = None,
+    task: str | None = None,
+    data: StrPath | None = None,
+    limit: int | None = None,
+    content: bool = True,
+    out: StrPath | None = None,
+    max_cost: float | None = None,
+    batch: bool = False,
+    ray_workers: int | None = None,
+    dry_run: bool = False,
+) -> dict[str, Any]:
+    """Run every cell of a grid in harness.toml, and write a report."""
+    config, spread = load_config(), Spread(batch, ray_workers)
+    cells = read_grid(config, grid, {"model": model, "task": task, "data": data, "limit": limit})
+    shared = next(iter(cells.cells.values()))
+    source = load_dataset(config, shared.dataset, shared.data)
+    with Runner(config, max_cost, dry_run=True, spread=spread) as runner:
+        planned = Ablation(runner, cells, source).plan()
+    say(
+        "\n  ".join(
+            [f"{len(planned['cells'])} cells of {planned['n']} items, and their validation:", *planned["cells"]]
+        )
+    )
+    if dry_run:
+        return planned
+    say(describe_plan(planned))
+    make_folder(folder := Path(out or REPORTS / f"ablate_{Path(grid).name}"))
+    with Runner(config, max_cost, spread=spread) as runner:
+        comparison, findings = Ablation(runner, cells, source).run()
+    result = comparison.result() | findings | {"spent": asdict(runner.spent)}
+    return result | {"report": str(write_report(comparison, result, folder, content))}
 
 
 def blend(runs: Sequence[StrPath | Run], *, name: str | None = None, overwrite: bool = False) -> Run:

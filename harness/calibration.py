@@ -152,7 +152,7 @@ class Calibration:
         shares = ShareMap.fit(task, validation)
         answered = [p for p in validation if p.status == "ok"]
         threshold = yes_threshold(task, answered)
-        return Calibration(threshold, _fit_cuts(task, answered, threshold), shares, len(answered))
+        return Calibration(threshold, fit_cuts(task, answered, threshold), shares, len(answered))
 
     def apply(self, task: Task, predictions: Sequence[Prediction]) -> list[Prediction]:
         shares = self.shares.apply(task, predictions).tolist()
@@ -174,7 +174,7 @@ def yes_threshold(task: Task, validation: Sequence[Prediction]) -> float:
     return best_threshold(chances, np.array([p.gold.identification == YES for p in known], dtype=bool))
 
 
-def _fit_cuts(task: Task, validation: Sequence[Prediction], threshold: float) -> dict[str, float]:
+def fit_cuts(task: Task, validation: Sequence[Prediction], threshold: float) -> dict[str, float]:
     """For each sexist class, the cut on its conditional probability that gives it the best F1."""
     known = [(submitted_probs(task, p), p.gold.label) for p in validation if p.gold.label is not None]
     passed = [(probs, label) for probs, label in known if p_yes(probs) >= threshold]

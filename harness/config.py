@@ -18,6 +18,7 @@ BUILTIN = PACKAGE / "builtin" if (PACKAGE / "builtin").is_dir() else PACKAGE.par
 TABLE_SUFFIXES = {".csv", ".tsv", ".txt", ".jsonl", ".ndjson", ".parquet"}
 
 BackendName = Literal["vllm", "openai", "transformers", "trained"]
+Architecture = Literal["memeweaver", "prompt-clip", "ti-clip", "timv-clip", "xgboost", "text"]
 BinaryLabel = Literal["YES", "NO"]
 T = TypeVar("T")
 
@@ -98,6 +99,20 @@ class ModelConfig(Strict):
     prices: Prices | None = None
     retires: datetime.date | None = None
     successor: str | None = None
+    # Trained models, for which `model` is the default backbone
+    architecture: Architecture | None = None
+    training: dict[str, Any] = {}
+    training_on: dict[str, dict[str, Any]] = {}
+    training_frozen: dict[str, Any] = {}
+    sentences: dict[BinaryLabel, str] = {}
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if (self.backend == "trained") != (self.architecture is not None):
+            raise ValueError("an architecture goes with backend = 'trained', and only with it")
+        if len(self.sentences) == 1:
+            raise ValueError("sentences needs both YES and NO")
+        return self
 
 
 class DatasetConfig(Strict):
@@ -130,6 +145,7 @@ class DatasetConfig(Strict):
 
 class Config(Strict):
     results: Path = Path("results")
+    checkpoints: Path = Path("checkpoints")
     store: Path = Path(".harness")
     embedding_model: str = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
     models: dict[str, ModelConfig]

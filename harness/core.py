@@ -83,6 +83,9 @@ class Picture:
     height: int
     media_type: str | None  # set when the file's own bytes show the same to every decoder
 
+    def plain(self) -> dict[str, str]:
+        return {"image": str(self.path), "sha256": self.digest}
+
 
 @dataclass(frozen=True, slots=True)
 class Message:
@@ -90,8 +93,7 @@ class Message:
     parts: tuple[str | Picture, ...]
 
     def plain(self) -> dict[str, Any]:
-        parts = [{"image": str(p.path), "sha256": p.digest} if isinstance(p, Picture) else p for p in self.parts]
-        return {"role": self.role, "content": parts}
+        return {"role": self.role, "content": [p if isinstance(p, str) else p.plain() for p in self.parts]}
 
 
 @dataclass(frozen=True, slots=True)
@@ -155,6 +157,7 @@ class Backend(Protocol):
 
     capabilities: Capabilities
     retries: int
+    most_images: int  # in any request to come; an engine that must know it at its start then starts once
 
     def fingerprint(self) -> dict[str, Any]:
         """Everything besides the request that can change a reply."""

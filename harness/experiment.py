@@ -7,7 +7,7 @@ from typing import Any, Protocol
 from harness.core import Item, Prediction, Task
 from harness.datasets import load_dataset
 from harness.datasets.base import Dataset, content_hash
-from harness.errors import InputError, listing
+from harness.errors import InputError, listing, require
 from harness.files import digest
 from harness.methods.prompted import PromptedSystem
 from harness.metrics.summary import fit_baseline
@@ -20,7 +20,12 @@ from harness.settings import PROMPTED_ONLY, TRAINED_ONLY, RunSettings
 class System(Protocol):
     """A prompted or trained classifier, already checked against the items it was made for."""
 
+    fitted: dict[str, Any]  # for the manifest: what `predict` chose on validation
+
     def record(self) -> dict[str, Any]: ...
+
+    def prepare(self) -> None:
+        """Get captions and translations into the reply store, so that their model need not be loaded again."""
 
     def predict(self) -> list[Prediction]: ...
 
@@ -45,12 +50,21 @@ class Experiment:
         if settings.split != "challenge" and not any(settings.task in item.golds for item in self.items):
             raise InputError(f"{self.dataset.config.location} has no labels for {settings.task}.")
         self.validation = self.dataset.select("validation", settings.limit) if settings.calibrate else []
-        self.system: System = PromptedSystem(runner, settings, self.dataset, [*self.items, *self.validation])
+        self.system: System
+        if trained:
+            require("train", "torch", "transformers")
+            from harness.trained.system import TrainedSystem
+
+            if settings.split not in ("validation", "all") and self.dataset.of_split("validation"):
+                self.validation = self.dataset.select("validation", settings.limit)
+            self.system = TrainedSystem(runner, settings, self.dataset, self.items, self.validation)
+        else:
+            self.system = PromptedSystem(runner, settings, self.dataset, [*self.items, *self.validation])
 
     def destination(self, name: str | None, overwrite: bool) -> Destination:
         # Paths are left out: what they point at is in the hashes, and a folder may move.
         settings = self.settings.model_dump(
-            exclude_defaults=True, exclude={"data", "captions", "checkpoint", "backend"}
+            exclude_defaults=True, exclude={"data", "captions", "checkpoint", "backbone", "backend"}
         )
         identity = digest(
             [settings, content_hash([*self.items, *self.validation], self.task.name), self.system.record()]
@@ -68,44 +82,29 @@ class Experiment:
             predictions, calibration = calibrated(self.task, predictions, validation)
         manifest = {
             "settings": self.settings.model_dump(),
-            "dataset": {
-                "name": dataset.name,
-                "format": dataset.config.format,
-                "subject": dataset.subject,
-                "path": dataset.config.path,
-                "split": self.settings.split,
-                "split_size": len(dataset.of_split(self.settings.split)),
-                "year": dataset.year,
-                "hash": content_hash(self.items, self.task.name),
-                "notes": dataset.notes,
-            },
+            "dataset": dataset.record(self.settings.split) | {"hash": content_hash(self.items, self.task.name)},
             **self.system.record(),
-            "baseline": self._baseline(),
+            **self.system.fitted,
+            "baseline": baseline_of(dataset, self.task, self.items),
             "calibration": calibration,
             "served_by": sorted(runner.served_by),
             "usage": asdict(runner.used),
             "spent": asdict(runner.spent),
             "stopped": runner.stopped,
         }
+        pictures = {path: picture.plain() for path, picture in dataset.checked.items()}
         shown = (
-            {
-                "id": item.id,
-                "text": item.text,
-                "image": item.image and str(item.image.absolute()),
-                **self.system.transcript(item),
-            }
+            {"id": item.id, "text": item.text, "image": item.image and pictures.get(item.image)}
+            | dict(self.system.transcript(item))
             for item in self.items
         )
         return save_run(destination, self.task, manifest, predictions, validation, shown)
 
-    def _baseline(self) -> dict[str, Any] | None:
-        sources = {split: self.dataset.of_split(split) for split in ("train", "validation")} | {
-            "these items": self.items
-        }
-        fitted = (
-            fit_baseline(self.task, [i.gold(self.task.name) for i in items], name) for name, items in sources.items()
-        )
-        return next(filter(None, fitted), None)
+
+def baseline_of(dataset: Dataset, task: Task, items: Sequence[Item]) -> dict[str, Any] | None:
+    sources = {"train": dataset.of_split("train"), "validation": dataset.of_split("validation"), "these items": items}
+    fitted = (fit_baseline(task, [item.gold(task.name) for item in part], name) for name, part in sources.items())
+    return next(filter(None, fitted), None)
 
 
 def calibrated(

@@ -4,7 +4,7 @@ import sqlite3
 import time
 from collections import deque
 from collections.abc import Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from types import TracebackType
@@ -13,7 +13,7 @@ from typing import Any, Self
 from harness.backends import DIRECT, Spread, make_backend
 from harness.config import BackendName, Config, ModelConfig
 from harness.core import Backend, Reply, Request
-from harness.costs import Usage, estimated_cost
+from harness.costs import Budget, Usage, estimated_cost
 from harness.errors import InputError, Stopped
 from harness.files import digest
 from harness.progress import Progress, say
@@ -74,6 +74,10 @@ class Runner:
         self.store.close()
         self.cache.close()
 
+    @property
+    def loaded_name(self) -> str | None:
+        return self._loaded.name if self._loaded else None
+
     def begin_run(self) -> None:
         self.used, self.served_by = Usage(), set()
 
@@ -85,6 +89,14 @@ class Runner:
             self._models[name, entry.backend] = Model(name, entry, make_backend(name, entry, self.config, self.spread))
         return self._models[name, entry.backend]
 
+    def check_spread(self) -> None:
+        """Once all models are known: an option that applies to none of them must not pass in silence."""
+        local = {model.backend.capabilities.holds_weights for model in self._models.values()}
+        if self.spread.batch and False not in local:
+            raise InputError("--batch is for models on the openai backend.")
+        if self.spread.ray_workers and True not in local:
+            raise InputError("--ray-workers is for models on the vllm and transformers backends.")
+
     def planned(self, items: int) -> dict[str, Any]:
         assert self.plan is not None
         return {
@@ -95,6 +107,13 @@ class Runner:
             "request": [message.plain() for message in self.plan.example.messages] if self.plan.example else None,
         }
 
+    @contextmanager
+    def timed(self) -> Iterator[None]:
+        """Counts a trained model's work as the run's time."""
+        started = time.monotonic()
+        yield
+        self.used.seconds += time.monotonic() - started
+
     def unload(self) -> None:
         if self._loaded:
             self._loaded.backend.close()
@@ -102,6 +121,7 @@ class Runner:
 
     def ask(self, model: Model, requests: Sequence[Request], title: str) -> Iterator[tuple[int, Reply]]:
         """A reply for each request's index, in any order. Equal requests are sent once."""
+        self.check_spread()
         # A local model's fingerprint needs its files, which a dry run must not download.
         planning_local = self.plan is not None and model.backend.capabilities.holds_weights
         model_key = digest(model.config.model_dump() if planning_local else model.fingerprint)
@@ -144,7 +164,7 @@ class Runner:
         plan.stored += len(wanted) - len(pending)
         plan.example = plan.example or next(iter(wanted.values()), None)
         for key, request in pending.items():
-            if key not in plan.keys and (cost := estimated_cost(model.config, request)) is not None:
+            if key not in plan.keys and (cost := estimated_cost(model.config, request, self.spread.batch)) is not None:
                 plan.cost = (plan.cost or 0.0) + cost
             plan.keys.add(key)
             scores = {word: 1 / len(request.choices) for word in request.choices} or None
@@ -156,7 +176,7 @@ class Runner:
             self.unload()
             self._loaded = model
         key_of = {id(request): key for key, request in pending.items()}
-        budget = _Budget(model.config, self.max_cost, self.spent, deque(pending.values()))
+        budget = Budget(model.config, self.max_cost, self.spent, deque(pending.values()), self.spread.batch)
         finishes = {"refusal": 0, "error": 0}
 
         def extras() -> str:
@@ -183,39 +203,3 @@ class Runner:
         except sqlite3.Error as error:
             raise Stopped(f"{self.store.path} cannot be written: {error}.") from None
         self.spent.add(reply)
-
-
-class _Budget:
-    """Lets requests out only while the money spent, and that promised to requests in flight, stays within the limit."""
-
-    def __init__(self, model: ModelConfig, limit: float | None, spent: Usage, queue: deque[Request]) -> None:
-        self._model, self._spent, self._queue = model, spent, queue
-        self._limit = limit if model.prices else None
-        self._promised = self._estimated = self._paid = 0.0
-
-    def _estimate(self, request: Request) -> float:
-        return estimated_cost(self._model, request) or 0.0
-
-    def affordable(self) -> Iterator[Request]:
-        released = 0
-        while self._queue:
-            if self._limit is not None:
-                estimate = self._estimate(self._queue[0])
-                correction = self._paid / self._estimated if self._estimated else 1.0
-                if (self._spent.cost or 0.0) + (self._promised + estimate) * correction > self._limit:
-                    if released:
-                        return
-                    raise Stopped(f"The next request would pass --max-cost ${self._limit:g}.")
-                if released and not self._estimated:
-                    return  # one request goes ahead alone, to learn how far off the estimates are
-                self._promised += estimate
-            released += 1
-            yield self._queue.popleft()
-
-    def settle(self, request: Request, reply: Reply) -> None:
-        if self._limit is not None:
-            estimate = self._estimate(request)
-            self._promised -= estimate
-            if reply.cost:
-                self._estimated += estimate
-                self._paid += reply.cost

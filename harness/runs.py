@@ -1,9 +1,11 @@
 """A run's folder, which opens without the dataset or the model."""
 
+import json
 import os
 import platform
+import re
 import tempfile
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -16,11 +18,12 @@ from filelock import FileLock
 
 from harness.core import STATUSES, Gold, Prediction, Task
 from harness.errors import InputError, nearest
-from harness.files import digest, read_json, read_json_lines, replacing, to_json, write_lines
+from harness.files import digest, parse_json, read_json, read_json_lines, replacing, to_json, write_lines
 from harness.metrics.summary import as_label, summarise
 
 FORMAT = 1
 _LIBRARIES = ("meme-harness", "openai", "jinja2", "numpy", "pillow", "torch", "torchvision", "transformers", "vllm")
+_LEADING_ID = re.compile(r'{"id": ("(?:[^"\\]|\\.)*")')
 _FILES = ("predictions.jsonl", "validation.jsonl", "requests.jsonl", "metrics.json")
 
 
@@ -65,9 +68,15 @@ class Run:
         ]
         return pandas.DataFrame(rows)
 
-    def requests(self) -> dict[str, dict[str, Any]]:
-        path = self.folder / "requests.jsonl"
-        return {row["id"]: row for _, row in read_json_lines(path)} if path.exists() else {}
+    def requests(self, ids: Container[str] | None = None) -> dict[str, dict[str, Any]]:
+        """Each item's text and image, and the messages that were sent for it."""
+        if not (path := self.folder / "requests.jsonl").exists():
+            return {}
+        with path.open(encoding="utf-8", newline="\n") as lines:
+            # Lines are long and begin with their id, so only those wanted are parsed.
+            heads = ((_LEADING_ID.match(line), line) for line in lines)
+            wanted = (line for head, line in heads if head and (ids is None or json.loads(head[1]) in ids))
+            return {row["id"]: row for row in (parse_json(line, path) for line in wanted)}
 
     def result(self) -> dict[str, Any]:
         head = {"name": self.name, "folder": str(self.folder), "complete": self.complete}

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -74,18 +75,23 @@ class RunSettings(TextSettings):
         return self.model_dump(exclude_defaults=True)
 
     def default_name(self) -> str:
-        changed = self.changed()
-        parts = [self.model, _short(self.dataset)]
-        for key, value in changed.items():
-            if key in ("task", "split", "backend", "prompt", "readout", "select"):
-                parts.append(_short(value))
-            elif key == "inputs":
-                parts.append("+".join(value))
-            elif isinstance(value, bool):
-                parts.append(key if value else f"no-{key}")
-            elif key not in ("model", "dataset", "data"):
-                parts.append(f"{key.replace('_', '-')}-{_short(value)}")
-        return re.sub(r"[^\w.+-]+", "-", "_".join(parts)).lstrip(".")[:120]
+        return readable_name(self.changed())
+
+
+def readable_name(given: Mapping[str, Any]) -> str:
+    parts = [given["model"], _short(given["dataset"])]
+    for key, value in given.items():
+        if key in ("task", "split", "backend", "prompt", "readout", "select", "fusion"):
+            parts.append(_short(value))
+        elif key == "inputs":
+            parts.append("+".join(value))
+        elif isinstance(value, bool):
+            parts.append(key if value else f"no-{key}")
+        elif key == "checkpoint":  # its name usually begins with the model's and the dataset's
+            parts.append(_short(value).removeprefix("_".join(parts[:2])).lstrip("_"))
+        elif key not in ("model", "dataset", "data"):
+            parts.append(f"{key.replace('_', '-')}-{_short(value)}")
+    return re.sub(r"[^\w.+-]+", "-", "_".join(filter(None, parts))).lstrip(".")[:120]
 
 
 def _short(value: Any) -> str:

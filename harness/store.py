@@ -3,6 +3,7 @@
 import json
 import sqlite3
 from collections.abc import Iterable
+from contextlib import closing
 from dataclasses import fields
 from pathlib import Path
 
@@ -75,6 +76,41 @@ class ReplyStore(KeyValues):
         """Errors are never kept, so that running again retries them."""
         if reply.finish != "error":
             self.put([(key, json.dumps({name: getattr(reply, name) for name in _REPLY_FIELDS}).encode())])
+
+
+class Submissions(KeyValues):
+    """Requests handed to a Batch API whose replies are not yet in the store: the file of each, and its batch."""
+
+    _NAME = "batches.sqlite"
+
+    def __init__(self, folder: Path) -> None:
+        super().__init__(folder / self._NAME)
+
+    @classmethod
+    def any_open(cls, folder: Path) -> bool:
+        if not (folder / cls._NAME).exists():
+            return False
+        with closing(cls(folder)) as ledger:
+            return bool(ledger._db.execute("SELECT 1 FROM entries WHERE key LIKE 'request/%'").fetchone())
+
+    def add(self, file: str, keys: Iterable[str]) -> None:
+        self.put((f"request/{key}", file.encode()) for key in keys)
+
+    def started(self, file: str, batch: str) -> None:
+        self.put([(f"file/{file}", batch.encode())])
+
+    def settle(self, key: str) -> None:
+        with self._db:
+            self._db.execute("DELETE FROM entries WHERE key = ?", (f"request/{key}",))
+
+    def file_of(self, key: str) -> str | None:
+        return (self.get(f"request/{key}") or b"").decode() or None
+
+    def batch_of(self, file: str) -> str | None:
+        return (self.get(f"file/{file}") or b"").decode() or None
+
+    def waits_on(self, file: str) -> bool:
+        return bool(self._db.execute("SELECT 1 FROM entries WHERE value = ?", (file.encode(),)).fetchone())
 
 
 class Cache(KeyValues):

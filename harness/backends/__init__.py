@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from harness.config import Config, ModelConfig
 from harness.core import Backend
 from harness.errors import InputError
+from harness.store import Submissions
 
 
 @dataclass(frozen=True)
@@ -14,6 +15,10 @@ class Spread:
     batch: bool = False
     ray_workers: int | None = None
 
+    def __post_init__(self) -> None:
+        if self.ray_workers is not None and self.ray_workers < 1:
+            raise InputError("--ray-workers must be 1 or more.")
+
 
 DIRECT = Spread()
 
@@ -21,10 +26,18 @@ DIRECT = Spread()
 def make_backend(name: str, model: ModelConfig, config: Config, spread: Spread = DIRECT) -> Backend:
     if model.backend == "trained":
         raise InputError(f"'{name}' is a trained classifier, and takes no prompts.")
+    if model.backend == "openai" and (spread.batch or Submissions.any_open(config.store)):
+        from harness.backends.openai_batch import BatchBackend
+
+        return BatchBackend(name, model, config.store, submits=spread.batch)
     if model.backend == "openai":
         from harness.backends.openai_chat import OpenAIBackend
 
         return OpenAIBackend(name, model)
+    if spread.ray_workers:
+        from harness.backends.ray_workers import RayBackend
+
+        return RayBackend(name, model, config.store, spread.ray_workers)
     from harness.backends.local import LocalBackend
 
     return LocalBackend(name, model, config.store)

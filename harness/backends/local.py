@@ -29,7 +29,7 @@ class Engine(Protocol):
 
 class LocalBackend:
     capabilities = Capabilities(scores_choices=True, holds_weights=True)
-    retries = 0
+    retries = most_images = 0
 
     def __init__(self, name: str, model: ModelConfig, store: Path) -> None:
         if model.vision_adapter and model.backend != "vllm":
@@ -47,8 +47,10 @@ class LocalBackend:
         """The entry with its revision and dtype resolved."""
         self.check()
         revision = resolve_revision(self.model.model, self.model.revision)
-        dtype = resolve_dtype(self.model.dtype, self.model.device)
-        return self.model.model_copy(update={"revision": revision, "dtype": dtype})
+        return self.model.model_copy(update={"revision": revision, "dtype": self._dtype()})
+
+    def _dtype(self) -> str:
+        return resolve_dtype(self.model.dtype, self.model.device)
 
     def fingerprint(self) -> dict[str, Any]:
         from importlib.util import find_spec
@@ -62,7 +64,7 @@ class LocalBackend:
 
     def answer(self, requests: Iterable[Request]) -> Iterator[tuple[Request, Reply]]:
         ordered = in_prefix_order(requests)
-        most_images = max((len(request.pictures) for request in ordered), default=0)
+        most_images = max([self.most_images, *(len(request.pictures) for request in ordered)])
         if self._engine is None or self._engine.most_images < most_images:
             self.close()
             self._engine = self._load(most_images)

@@ -30,7 +30,7 @@ class OpenAIBackend:
 
     def __init__(self, name: str, model: ModelConfig) -> None:
         self.name, self.model = name, model
-        self.retries = 0
+        self.retries = self.most_images = 0
         self.base_url = (model.base_url or os.environ.get("OPENAI_BASE_URL") or OPENAI_URL).rstrip("/")
         if "@" in self.base_url or "?" in self.base_url:
             raise InputError("OPENAI_BASE_URL must hold no password or query, since it is recorded with each run.")
@@ -153,13 +153,7 @@ class _Session:
             body, escaped = request_body(self._model, request)
         except images.UnusableImage as error:
             return Reply(str(error), "error")
-        retrying = tenacity.AsyncRetrying(
-            retry=tenacity.retry_if_exception(_worth_retrying),
-            stop=tenacity.stop_after_attempt(self._model.max_attempts),
-            wait=_wait,
-            sleep=self._pause,
-            reraise=True,
-        )
+        retrying = tenacity.AsyncRetrying(sleep=self._pause, **retry_policy(self._model))
         try:
             reply: Reply = await retrying(self._attempt, request, json.dumps(body).encode())
         except Transient as error:
@@ -198,6 +192,11 @@ class _Session:
                 return read_completion(self._model, request, json.loads(text))
             except ValueError:
                 raise Transient(f"the server's answer is not JSON: {text[:200]!r}") from None
+
+
+def retry_policy(model: ModelConfig) -> dict[str, Any]:
+    retry, stop = tenacity.retry_if_exception(_worth_retrying), tenacity.stop_after_attempt(model.max_attempts)
+    return {"retry": retry, "stop": stop, "wait": _wait, "reraise": True}
 
 
 def _worth_retrying(error: BaseException) -> bool:

@@ -3,11 +3,11 @@
 import sqlite3
 import sys
 
-from harness.cli import evaluating, scoring
+from harness.cli import evaluating, reporting, scoring, training
 from harness.cli.options import app
 from harness.errors import InputError, Stopped
 
-__all__ = ["app", "evaluating", "main", "scoring"]
+__all__ = ["app", "evaluating", "main", "reporting", "scoring", "training"]
 
 
 def main() -> None:

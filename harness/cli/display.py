@@ -100,17 +100,13 @@ def captions(result: Result) -> None:
     line(f"Saved in {result['file']}")
 
 
-def estimate(result: Result) -> str:
-    cost = result["estimated_cost"]
-    price = "no prices apply" if cost is None else f"about ${cost:.4f} if every reply reaches its token limit"
-    return f"{result['requests']} requests to send, {result['stored']} stored; {price}."
-
-
 def plan(result: Result) -> None:
+    from harness.costs import describe_plan
+
     for message in result["request"] or []:
         parts = (part if isinstance(part, str) else f"[image {part['image']}]" for part in message["content"])
         line(f"--- {message['role']}\n{''.join(parts)}")
-    line(f"---\n{result['n']} items, {estimate(result)}")
+    line(f"---\n{result['n']} items, {describe_plan(result)}")
 
 
 def audit(result: Result) -> None:

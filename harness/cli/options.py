@@ -23,7 +23,8 @@ Model = Annotated[str, option("A model's name in harness.toml.", metavar="NAME")
 Backend = Annotated[Literal["vllm", "openai", "transformers"] | None, option("Override the model's backend.")]
 Dataset = Annotated[str, option("A dataset's name in harness.toml, or the path of a table.", metavar="NAME")]
 Data = Annotated[str | None, option("Override a named dataset's path.", metavar="PATH")]
-Task = Annotated[Literal["identification", "intention", "categories"], option("The subtask.")]
+TaskName = Literal["identification", "intention", "categories"]
+Task = Annotated[TaskName, option("The subtask.")]
 Split = Annotated[
     Literal["train", "validation", "test", "all", "challenge"],
     option("'all' is every labelled item; 'challenge' is the unlabelled test set."),

@@ -2,11 +2,12 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 from harness.config import DatasetConfig
-from harness.core import Item, Task
+from harness.core import Item, Picture, Task
 from harness.errors import InputError, listing
 from harness.files import digest
 from harness.tasks import tasks_of
@@ -24,6 +25,7 @@ class Dataset:
     root: Path  # images must lie below it, or below a configured folder
     notes: tuple[str, ...] = ()
     year: int | None = None  # of the unlabelled test file, where its name says
+    checked: dict[Path, Picture] = field(default_factory=dict)  # so that an ablation's cells check each image once
 
     def __post_init__(self) -> None:
         if not self.items:
@@ -38,6 +40,19 @@ class Dataset:
     @property
     def has_images(self) -> bool:
         return any(item.image for item in self.items)
+
+    def record(self, split: str) -> dict[str, Any]:
+        """What a manifest says of it."""
+        return {
+            "name": self.name,
+            "format": self.config.format,
+            "subject": self.subject,
+            "path": self.config.path,
+            "split": split,
+            "split_size": len(self.of_split(split)),
+            "year": self.year,
+            "notes": self.notes,
+        }
 
     def task(self, name: str) -> Task:
         tasks = tasks_of(self.config.format, self.subject)

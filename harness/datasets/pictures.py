@@ -17,13 +17,16 @@ Pictures = dict[Path, Picture]
 
 def check_pictures(dataset: Dataset, items: Iterable[Item], checked: Cache) -> tuple[Pictures, list[str]]:
     """The usable pictures by path, and a line for each item whose image is unusable."""
-    configured = [*dataset.config.allowed_folders, dataset.config.images or str(dataset.root)]
-    allowed = tuple(os.path.join(Path(f).expanduser().resolve(), "") for f in (dataset.root, *configured))
+    configured = [str(dataset.root), *dataset.config.allowed_folders, dataset.config.images or str(dataset.root)]
+    allowed = tuple(os.path.join(Path(f).expanduser().resolve(), "") for f in configured)
     real_folder = cache(os.path.realpath)
     pictures: Pictures = {}
     problems, learnt = [], {}
     for item in items:
         if item.image is None or item.image in pictures:
+            continue
+        if item.image in dataset.checked:
+            pictures[item.image] = dataset.checked[item.image]
             continue
         real = os.path.join(real_folder(os.path.dirname(item.image)), item.image.name)
         if os.path.islink(real):
@@ -40,6 +43,7 @@ def check_pictures(dataset: Dataset, items: Iterable[Item], checked: Cache) -> t
         except images.UnusableImage as cause:
             problems.append(f"item {item.id}: {item.image} {cause}")
     checked.put(learnt.items())
+    dataset.checked.update(pictures)
     return pictures, problems
 
 

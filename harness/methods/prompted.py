@@ -30,6 +30,8 @@ class PromptedSystem:
         self.model = runner.model(settings.model, settings.backend)
         prompt = Prompt(settings.prompt or default_prompt(dataset))
         self._inputs = inputs_of(settings, prompt, dataset, self.model)
+        if "image" in self._inputs:
+            self.model.backend.most_images = max(self.model.backend.most_images, settings.shots + 1)
         self._steps = steps_of(settings, prompt, dataset)
         self._questions = [question for step in self._steps for question in step]
         self._rewriter = Rewriter(
@@ -45,6 +47,7 @@ class PromptedSystem:
         self._examples = self._choose_examples()
         self._rewritten: dict[Key, Item | Reading] = {}
         self._sent: dict[Key, list[Request]] = {}
+        self.fitted: dict[str, Any] = {}
         self._rewriter.check([*items, *self._shown_examples()], self._pictures)
         if self._rewriter.models and runner.plan is None:
             for model in (self.model, *self._rewriter.models):
@@ -127,6 +130,10 @@ class PromptedSystem:
             self._pool = [item for item in self._pool if item.id not in failed]
             self._examples = self._choose_examples()
             wanted = self._shown_examples()
+
+    def prepare(self) -> None:
+        self._rewrite()
+        self._rewritten = {}  # read again from the store, so that the run counts their tokens and cost
 
     def predict(self) -> list[Prediction]:
         blocked = self._rewrite()

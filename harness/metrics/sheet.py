@@ -24,6 +24,10 @@ class Sheet:
     official: Array  # all False where the organisers' rule drops the item
     soft: Array  # NaN where there are no votes
 
+    @property
+    def right(self) -> Array:
+        return np.asarray((self.predicted == self.gold).all(1) & self.answered & self.has_gold)
+
     def take(self, rows: Array) -> "Sheet":
         return replace(self, **{field.name: getattr(self, field.name)[rows] for field in fields(self)[1:]})
 

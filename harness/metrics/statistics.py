@@ -150,8 +150,7 @@ def definitions(sheet: Sheet) -> Iterator[tuple[str, Callable[[], Statistic]]]:
     """The metrics that apply to these items. Building one raises Undefined where it has no value."""
     task, scored = sheet.task, sheet.has_gold
     if scored.any():
-        right = (sheet.predicted == sheet.gold).all(1) & sheet.answered
-        yield "accuracy", lambda: _mean(right[scored], scored)
+        yield "accuracy", lambda: _mean(sheet.right[scored], scored)
         yield "macro_f1", lambda: _macro_f1(sheet.gold, sheet.predicted & scored[:, None], only_gold_classes=False)
         yield "auc", lambda: _auc(sheet)
         yield "calibration_error", lambda: _calibration_error(sheet)

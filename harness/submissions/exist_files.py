@@ -114,7 +114,7 @@ def _pairs(path: Path, rows: Any, problems: list[str]) -> tuple[list[tuple[str, 
         raise InputError(f"{path} mixes the test cases {listing(sorted(cases))}. Score one at a time.")
     if odd := [row["id"] for row in rows if row.keys() != _KEYS or type(row["id"]) is not str]:
         problems.append(
-            f"{path}: the official scorer rejects ids that are not strings, and other keys than {listing(sorted(_KEYS))}. "
+            f"{path}: the official scorer rejects ids that are not strings, and keys beyond {listing(sorted(_KEYS))}. "
             f"See ids {listing(odd)}."
         )
         pairs = [(str(name), value) for name, value in pairs]

@@ -1,0 +1,126 @@
+"""Running a grid's cells, and what they say about each factor."""
+
+from statistics import fmean, stdev
+from typing import Any
+
+import numpy as np
+
+from harness.comparison import Comparison
+from harness.datasets.base import Dataset
+from harness.entrants import Entrant, Field
+from harness.experiment import Experiment
+from harness.grids import Grid, level_name
+from harness.metrics.bootstrap import interval
+from harness.metrics.sheet import sheet_of
+from harness.metrics.summary import LOWER_IS_BETTER, TITLES, scores
+from harness.progress import say
+from harness.runner import Runner
+from harness.settings import RunSettings
+
+
+class Ablation:
+    """Making one checks every cell, and spends nothing."""
+
+    def __init__(self, runner: Runner, grid: Grid, dataset: Dataset) -> None:
+        self._runner, self.grid, self._labels = runner, grid, grid.labels()
+        self._tests = {settings: Experiment(runner, settings, dataset) for settings in self._labels}
+        self._validations: dict[RunSettings, Experiment] = {}
+        if dataset.of_split("validation") and next(iter(self._labels)).split not in ("validation", "all"):
+            held_out = {"split": "validation", "calibrate": False}
+            self._validations = {s: Experiment(runner, s.model_copy(update=held_out), dataset) for s in self._labels}
+
+    def plan(self) -> dict[str, Any]:
+        for experiment in (*self._tests.values(), *self._validations.values()):
+            experiment.system.predict()
+        items = len(next(iter(self._tests.values())).items)
+        return {"grid": self.grid.name, "cells": list(self._labels.values())} | self._runner.planned(items)
+
+    def run(self) -> tuple[Comparison, dict[str, Any]]:
+        for settings in self._labels:  # a missing key or library must not come to light after other cells were paid for
+            if self._runner.config.model(settings.model).backend != "trained":
+                self._runner.model(settings.model, settings.backend).backend.check()
+        destinations = {settings: test.destination(None, False) for settings, test in self._tests.items()}
+        everything = [*self._tests.values(), *self._validations.values()]
+        # Captions by other models come first, and then each model's cells together, so that each loads once.
+        helped = [e for e in everything if _helpers(e.settings)]
+        for experiment in sorted(helped, key=lambda experiment: _helpers(experiment.settings)):
+            experiment.system.prepare()
+        loaded = self._runner.loaded_name
+        runs, validation = {}, {}
+        ordered = sorted(self._labels, key=lambda s: (s.model != loaded, s.model, s.backend or ""))
+        for number, settings in enumerate(ordered, 1):
+            say(f"Cell {number} of {len(ordered)}: {self._labels[settings]}")
+            runs[settings] = self._tests[settings].run(destinations[settings])
+            if held := self._validations.get(settings):
+                validation[self._labels[settings]] = self._validation_score(held)
+        entrants = [Entrant(label, runs[settings].records, runs[settings]) for settings, label in self._labels.items()]
+        comparison = Comparison(Field.of_runs(entrants), self.grid.metric)
+        complete = all(run.complete for run in runs.values()) and not any(failed for _, failed in validation.values())
+        cells = [
+            {
+                "name": label,
+                "run": runs[settings].name,
+                "test": comparison.values[label, self.grid.metric],
+                "validation": validation.get(label, (None,))[0],
+            }
+            for settings, label in self._labels.items()
+        ]
+        return comparison, {
+            "grid": self.grid.name,
+            "complete": complete,
+            "factors": {factor: list(map(level_name, levels)) for factor, levels in self.grid.factors.items()},
+            "points": [[list(map(level_name, point)), self._labels[s]] for point, s in self.grid.cells.items()],
+            "cells": cells,
+            "effects": self._effects(comparison),
+            "seed_spread": self._seed_spread(comparison),
+            **self._best(cells, comparison, complete),
+        }
+
+    def _validation_score(self, experiment: Experiment) -> tuple[float | None, bool]:
+        predictions = experiment.system.predict()
+        score = scores(sheet_of(experiment.task, predictions), only=frozenset({self.grid.metric})).get(self.grid.metric)
+        return score, any(prediction.status == "error" for prediction in predictions)
+
+    def _best(self, cells: list[dict[str, Any]], comparison: Comparison, complete: bool) -> dict[str, Any]:
+        metric, scored = self.grid.metric, [cell for cell in cells if cell["validation"] is not None]
+        if not complete or not scored:
+            why = "there is no separate validation split to choose it on" if complete else "some cells are incomplete"
+            return {"best": None, "choice": f"No cell is chosen, as {why}."}
+        best = (min if metric in LOWER_IS_BETTER else max)(scored, key=lambda cell: cell["validation"])
+        choice = (
+            f"Chosen on validation: {best['name']}, with {TITLES[metric]} {best['validation']:.3f} there and "
+            f"{best['test']:.3f} on {comparison.field.dataset['split']}. That is the figure to report."
+        )
+        return {"best": best | {"interval": interval(comparison.draws[best["name"], metric])}, "choice": choice}
+
+    def _effects(self, comparison: Comparison) -> list[dict[str, Any]]:
+        """Each level against the first: the mean difference over pairs of cells that differ in nothing else."""
+        cells, metric, effects = self.grid.cells, self.grid.metric, []
+        for axis, (factor, (base, *levels)) in enumerate(self.grid.factors.items()):
+            for level in levels if factor != "seed" else ():
+                twins = (
+                    (s, cells.get((*p[:axis], base, *p[axis + 1 :]))) for p, s in cells.items() if p[axis] == level
+                )
+                pairs = sorted({(self._labels[a], self._labels[b]) for a, b in twins if b and a != b})
+                if pairs:
+                    gaps = [comparison.values[a, metric] - comparison.values[b, metric] for a, b in pairs]
+                    draws = np.mean([comparison.draws[a, metric] - comparison.draws[b, metric] for a, b in pairs], 0)
+                    head = {"factor": factor, "level": level_name(level), "against": level_name(base)}
+                    effects.append(head | {"effect": fmean(gaps), "interval": interval(draws), "pairs": len(pairs)})
+        return effects
+
+    def _seed_spread(self, comparison: Comparison) -> list[dict[str, Any]]:
+        groups: dict[RunSettings, list[str]] = {}
+        for settings, label in self._labels.items():
+            groups.setdefault(settings.model_copy(update={"seed": 0}), []).append(label)
+        spread = []
+        for labels in (labels for labels in groups.values() if len(labels) > 1):
+            values = [comparison.values[label, self.grid.metric] for label in labels]
+            name = ", ".join(part for part in labels[0].split(", ") if not part.startswith("seed ")) or self.grid.name
+            summary = {"mean": fmean(values), "deviation": stdev(values), "low": min(values), "high": max(values)}
+            spread.append({"name": name, "seeds": len(values)} | summary)
+        return spread
+
+
+def _helpers(settings: RunSettings) -> list[str]:
+    return [name for name in (settings.caption_model, settings.translate_model) if name and name != settings.model]

@@ -1,0 +1,1 @@
+"""Trained classifiers: MemeWeaver and the baselines of the three papers."""

@@ -1,0 +1,111 @@
+"""From embeddings to probabilities and labels: the one prediction path of every trained model."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch.nn.functional import normalize
+
+from harness.calibration import fit_cuts, yes_threshold
+from harness.core import Item, Prediction, Task
+from harness.files import digest
+from harness.metrics.sheet import Array, sheet_of
+from harness.metrics.statistics import statistics, value_of
+from harness.tasks import decide
+from harness.trained.backbones import Tensors
+from harness.trained.description import Description
+from harness.trained.embeddings import Embedder, chunks, collate
+from harness.trained.heads import probabilities_of
+
+Scorer = Callable[[Sequence[Tensors], int], Array]  # embeddings in order and a batch size -> items x classes
+BATCH_SIZES = range(10, 181)
+_ITEMS_AT_ONCE = 2048
+_TOKEN_ITEMS_AT_ONCE = 16
+
+
+@dataclass(frozen=True)
+class NeuralScorer:
+    head: Any
+    spec: Description
+
+    @torch.no_grad()
+    def __call__(self, rows: Sequence[Tensors], batch_size: int) -> Array:
+        device = next(self.head.parameters()).device
+        whole_batches = max(1, _ITEMS_AT_ONCE // batch_size) * batch_size
+        logits = [
+            self.head({name: tensor.to(device) for name, tensor in collate(chunk).items()}, batch_size).cpu()
+            for chunk in chunks(rows, _TOKEN_ITEMS_AT_ONCE if self.spec.with_tokens else whole_batches)
+        ]
+        return np.asarray(probabilities_of(torch.cat(logits, 1), self.spec.multi_label))
+
+
+def sentence_scorer(embedder: Embedder, sentences: Sequence[str]) -> Scorer:
+    """Prompt-CLIP: a softmax over the image's similarity to one sentence per class."""
+
+    @torch.no_grad()
+    def score(rows: Sequence[Tensors], batch_size: int) -> Array:
+        classes = normalize(collate(embedder.texts(sentences))["text"], dim=-1)
+        similarity = normalize(collate(rows)["image"], dim=-1) @ classes.T
+        return np.asarray(
+            probabilities_of(embedder.encoder.models[0].logit_scale.float().exp().cpu() * similarity[None], False)
+        )
+
+    return score
+
+
+def order_of(items: Sequence[Item], seed: int | None) -> list[int]:
+    """Without a seed, the file's order. With one, an order that does not depend on the file's."""
+    positions = range(len(items))
+    return list(positions) if seed is None else sorted(positions, key=lambda i: digest([seed, items[i].id]))
+
+
+@dataclass(frozen=True)
+class Embedded:
+    """One split, embedded. Its items share batches with each other alone."""
+
+    task: Task
+    items: Sequence[Item]
+    rows: Sequence[Tensors]
+
+    def predict(
+        self,
+        scorer: Scorer,
+        batch_size: int,
+        order_seed: int | None,
+        threshold: float = 0.5,
+        cuts: dict[str, float] | None = None,
+    ) -> list[Prediction]:
+        if not self.items:
+            return []
+        order = order_of(self.items, order_seed)
+        matrix = scorer([self.rows[index] for index in order], batch_size)[np.argsort(order)]
+        if not np.isfinite(matrix).all():
+            raise ArithmeticError("the model's output is not finite")
+        task, shares = self.task, (dict(zip(self.task.labels, row, strict=True)) for row in matrix.tolist())
+        return [
+            Prediction(
+                item.id, "ok", decide(task, probs, threshold, cuts), probs, None, item.gold(task.name), item.lang
+            )
+            for item, probs in zip(self.items, shares, strict=True)
+        ]
+
+
+@dataclass(frozen=True)
+class Decision:
+    threshold: float
+    cuts: dict[str, float]
+    macro_f1: float
+
+
+def best_decision(task: Task, validation: Sequence[Prediction]) -> Decision:
+    threshold = yes_threshold(task, validation)
+    cuts = fit_cuts(task, validation, threshold)
+    decided = [Prediction(p.id, "ok", decide(task, p.probs or {}, threshold, cuts), gold=p.gold) for p in validation]
+    return Decision(threshold, cuts, macro_f1(task, decided))
+
+
+def macro_f1(task: Task, predictions: Sequence[Prediction]) -> float:
+    defined, _ = statistics(sheet_of(task, predictions), frozenset({"macro_f1"}))
+    return value_of(defined["macro_f1"], len(predictions))
