@@ -136,7 +136,7 @@ class _Job:
                     raise Stopped(f"The results of batch {batch.id} did not arrive whole.") from None
                 if (key := entry.get("custom_id")) in wanted:
                     replies[key] = self._reply(entry, wanted[key])
-        causes = "".join(f": {error.message}" for error in (batch.errors and batch.errors.data or [])[:1])
+        causes = "".join(f": {error.message}" for error in ((batch.errors and batch.errors.data) or [])[:1])
         for key in [key for key in wanted if self._ledger.file_of(key) == file]:
             yield wanted[key], replies.get(key) or Reply(f"batch {batch.id} {batch.status} unanswered{causes}", "error")
             self._ledger.settle(key)  # only now has the caller stored the reply

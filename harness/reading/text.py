@@ -19,6 +19,7 @@ _CUE = (
     rf"{_DECOR}{{0,4}}(?::|=|\bis\b:?|\bes\b:?)|\bi (?:choose|pick|select)|\belijo|\\boxed)"
 )
 _AFTER_CUE = re.compile(rf"{_CUE}(?:{_DECOR}|\s){{0,16}}\Z")
+_AFTER_COLON = re.compile(rf":{_DECOR}{{0,8}}\Z")
 _ANY_CUE = re.compile(_CUE)
 _LINE_START = re.compile(rf"(?:\A|\n)(?:{_DECOR}|[-•¡]){{0,16}}(?:\d[.)] {_DECOR}{{0,4}})?\Z")
 _STANDS_ALONE = re.compile(
@@ -155,8 +156,22 @@ def _claims(answer: str, words: Vocabulary, truncated: bool) -> Iterator[_Claim]
         elif alone and _LINE_START.search(before):
             first = not any(map(str.isalpha, before))
             yield _Claim("opening" if first else "line" if _ENDS_LINE.match(answer, end) else "heading", label, start)
+        elif _concludes(mention):
+            yield _Claim("statement", label, start)
         elif not ordinary:
             yield _statement(mention, label, words)
+
+
+def _concludes(mention: re.Match[str]) -> bool:
+    """A label that ends a one-sentence reply after a colon, unless what leads up to it could turn its sense."""
+    before = _before(mention)
+    end = _ENDS_LINE.match(mention.string, mention.end())
+    if not (end and end.end() == len(mention.string) and _AFTER_COLON.search(before)):
+        return False
+    speaks_for_itself = re.match(r"\W*(?:i|my)\b", before)  # not a field such as 'Has text: no'
+    return bool(speaks_for_itself) and not any(
+        pattern.search(before) for pattern in (_SENTENCE_END, _NEGATION, _HEDGE, _ABOUT_OTHERS)
+    )
 
 
 def _statement(mention: re.Match[str], label: str, words: Vocabulary) -> _Claim:
@@ -227,6 +242,8 @@ def read_labels(text: str, words: Vocabulary, truncated: bool = False) -> Parsed
             continue
         value = _value(mention)
         clause = _VALUE.split(_around(mention, _CLAUSE_END)[0])[-1]
+        # The 'non' in a category's own name denies nothing.
+        clause = words.mention.sub(lambda named: named[0] if words.label(named) == NO else "", clause)
         if (value and value[2]) or _DENIED_AFTER.match(answer, end) or (not value and _NEGATION.search(clause)):
             denied.add(label)
         elif not value and (_hedged(mention) or _CHOICE_FOLLOWS.match(answer, end) or _FIGURE.match(answer, end)):

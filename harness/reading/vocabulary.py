@@ -3,7 +3,6 @@
 import re
 import unicodedata
 from collections.abc import Mapping
-from functools import lru_cache
 
 from harness.core import NO, YES
 
@@ -94,8 +93,3 @@ class Vocabulary:
 def is_ordinary_word(mention: re.Match[str]) -> bool:
     """Words like 'no' or 'A' also occur in plain prose, so they count only where they stand alone."""
     return len(mention[0]) <= 3 or mention[0] in (*_YES_WORDS, *_NO_WORDS, "none")
-
-
-@lru_cache(maxsize=256)
-def vocabulary(words: tuple[tuple[str, str], ...], topic: str = "") -> Vocabulary:
-    return Vocabulary(dict(words), topic)
