@@ -23,7 +23,7 @@ def align(
     for other in others:
         for a, b in ((first, other), (other, first)):
             if (only := [item for item in by_id[a] if item not in by_id[b]]) and not common:
-                raise InputError(f"Run {a} has {len(only)} items that {b} lacks: {listing(only)}. {advice}".strip())
+                raise InputError(f"{len(only)} items of {a} are not in {b}: {listing(only)}. {advice}".strip())
     ids = sorted(set(by_id[first]).intersection(*by_id.values()))
     for other in others:
         if differing := {item for item in ids if by_id[first][item].gold != by_id[other][item].gold}:

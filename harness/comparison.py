@@ -32,8 +32,10 @@ class Comparison:
         check_metric(metric)
         self.field, self.metric = field, metric
         advice = "Add --common to compare them on the items that they share."
-        self.records = align({entrant.name: entrant.records for entrant in field.entrants}, common, advice)
-        self.names = list(self.records)
+        named = {entrant.name: entrant.records for entrant in field.entrants}
+        split = {f"the {field.dataset['split']} split of {field.dataset['name']}": field.split} if field.split else {}
+        aligned = align(named | split, common, advice)
+        self.names, self.records = list(named), {name: aligned[name] for name in named}
         self.items = self.records[self.names[0]]
         self.sheets = {name: sheet_of(field.task, records) for name, records in self.records.items()}
         first = self.sheets[self.names[0]]
@@ -152,6 +154,8 @@ class Comparison:
             for entrant in self.field.entrants
             if len(entrant.records) > size
         ]
+        if len(self.field.split) > size:
+            notes.append(f"{len(self.field.split) - size} items of the split are left out, as a file lacks them.")
         return {
             "verdict": self._verdict(pairs, baselines),
             "dataset": dataset["name"],

@@ -30,6 +30,7 @@ class Field:
     task: Task
     dataset: dict[str, Any]
     baseline: dict[str, Any] | None
+    split: Sequence[Prediction] = ()  # where there is no run, the items that the files should cover
 
     @staticmethod
     def of_runs(entrants: Sequence[Entrant]) -> "Field":
@@ -67,4 +68,4 @@ def gather(
         Entrant(name, import_predictions(path, field.task, known)) if isinstance(path, Path) else runs[name]
         for name, path in named.items()
     ]
-    return Field(entrants, field.task, field.dataset, field.baseline)
+    return Field(entrants, field.task, field.dataset, field.baseline, () if runs else reference)

@@ -17,8 +17,9 @@ def say(message: str) -> None:
 class Progress:
     """A live bar on a terminal or in a notebook; a line now and then in a log."""
 
-    def __init__(self, title: str, total: int, extras: Callable[[], str] = str) -> None:
-        self._title, self._total, self._extras = title, total, extras
+    def __init__(self, title: str, total: int, extras: Callable[[], str] = str, transient: bool = False) -> None:
+        """A transient one leaves no closing line."""
+        self._title, self._total, self._extras, self._transient = title, total, extras, transient
         self._done = 0
         self._started = self._shown = time.monotonic()
         self._bar = None
@@ -33,6 +34,7 @@ class Progress:
                 console=Console(stderr=True),
                 refresh_per_second=4,
                 redirect_stdout=False,
+                transient=transient,
             )
             self._task = self._bar.add_task(title, total=total, state="")
 
@@ -42,7 +44,7 @@ class Progress:
         return self
 
     def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> None:
-        if self._bar or self._done:
+        if self._bar or (self._done and not self._transient):
             self._show()
         if self._bar:
             self._bar.stop()

@@ -1,5 +1,6 @@
 """Commands that train models and look inside them."""
 
+import os
 import shlex
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal
@@ -50,7 +51,9 @@ def train(
         flags = (word for key, value in result["run"].items() for word in (f"--{key.replace('_', '-')}", value))
         display.line(f"To test it: {shlex.join(['harness', 'run', *flags])}")
 
-    emit(harness.train(**arguments(context)), as_json, show)
+    result = harness.train(**arguments(context))
+    if os.environ.get("RANK", "0") == "0":  # under a launcher, every process gets here
+        emit(result, as_json, show)
 
 
 @app.command()

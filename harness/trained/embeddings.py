@@ -94,7 +94,7 @@ class Embedder:
             return rows
         encode = getattr(self.encoder, kind)
         batches = chunks(missing, _BATCH.get(self.device.type, _ACCELERATOR_BATCH) * (4 if kind == "text" else 1))
-        with Progress(f"Embedding {kind}s", len(missing)) as progress:
+        with Progress(f"Embedding {kind}s", len(missing), transient=True) as progress:
             for batch, inputs in prepared_ahead(lambda keys: prepare([wanted[key] for key in keys]), batches):
                 output = encode(inputs)
                 if not output[kind].isfinite().all():
