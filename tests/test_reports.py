@@ -77,7 +77,7 @@ def hostile(server):
 
 def test_names_stay_text_in_tables(hostile):
     harness.compare(hostile, out="out")
-    names = [row[0] for row in csv.reader(Path("out/tables/scores.csv").open(encoding="utf-8"))]
+    names = [row[0] for row in csv.reader(Path("out/tables/scores.csv").read_text().splitlines())]
     assert "'=1+1 | $x_{}^#%&" in names
     rows = [line for line in Path("out/tables/scores.md").read_text().splitlines() if line.startswith("|")]
     assert len({row.replace(r"\|", "").count("|") for row in rows}) == 1

@@ -7,6 +7,7 @@ import socket
 import subprocess
 import sys
 import urllib.request
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -15,8 +16,13 @@ from helpers import configure, picture, posts, spawn, wait_until
 from local_models import answers, assert_same, backend_of, demo_pictures, mixed_requests, request, shown
 
 import harness
-from harness.backends.transformers_engine import PlainEngine, load_engine
+from harness.backends.openai_chat import OpenAIBackend
+from harness.backends.transformers_engine import ChatModel, PlainEngine, load_engine
 from harness.backends.transformers_shared import SharingEngine
+from harness.config import ModelConfig
+from harness.core import Message, Request
+from harness.reading.replies import read_reply
+from harness.reading.vocabulary import Vocabulary
 
 pytestmark = pytest.mark.vllm
 SMALL = {"max_model_len": 2048, "engine": {"enforce_eager": True, "max_num_seqs": 8}}
@@ -70,15 +76,21 @@ def served(*options):
 
 
 def test_smolvlm_as_a_server_equals_transformers_on_the_same_spellings():
-    """A server shows only the first token's twenty best rivals, so the labels are words of one token."""
-    Path("plain.j2").write_text('{% set labels = {"YES": "Yes", "NO": "No"} %}{{ image }}{{ item.text }} Is it sexist?')
+    """A server shows only the first token's twenty best rivals, so transformers is read on just those."""
+    words = Vocabulary({"YES": "Yes", "NO": "No"})
+    requests = [
+        Request((Message("user", (each, "Is this meme sexist? Answer Yes or No.")),), 3, choices=("Yes", "No"))
+        for each in demo_pictures(4)
+    ]
     limits = ("--dtype", "float32", "--enforce-eager", "--max-model-len", "1024", "--max-num-seqs", "8")
     with served(tiny.SMOLVLM, *limits, "--mm-processor-kwargs", json.dumps(tiny.ONE_TILE)) as url:
-        configure("models", "served", backend="openai", model=tiny.SMOLVLM, base_url=url, max_tokens=3, concurrency=4)
-        remote = harness.run("served", "demo", prompt="plain.j2", limit=8)
-    configure("models", "smolvlm", dtype="float32")
-    local = harness.run("smolvlm", "demo", prompt="plain.j2", limit=8)
-    gaps = [abs(a.probs["YES"] - b.probs["YES"]) for a, b in zip(remote.records, local.records, strict=True)]
+        remote = answers(OpenAIBackend("m", ModelConfig(backend="openai", model=tiny.SMOLVLM, base_url=url)), requests)
+    model, gaps = ChatModel(backend_of(tiny.SMOLVLM, processor=tiny.ONE_TILE).pinned), []
+    for asked, reply in zip(requests, remote, strict=True):
+        logprobs = model.network(**PlainEngine(model)._inputs([asked])[1]).logits[0, -1].log_softmax(-1).topk(20)
+        rivals = list(zip(map(model.format.tokenizer.decode, logprobs.indices), logprobs.values.tolist(), strict=True))
+        local = replace(reply, tokens=[(reply.tokens[0][0], rivals), *reply.tokens[1:]])
+        gaps.append(abs(read_reply(reply, words, 0.5).probs["YES"] - read_reply(local, words, 0.5).probs["YES"]))
     print(f"largest gap as a server: {max(gaps):.1e}")
     assert max(gaps) < 1e-3
 

@@ -109,6 +109,8 @@ class PlainEngine:
         assert chat.spellings
         length = inputs["input_ids"].shape[1]
         self._model.room(length, chat)
+        if hasattr(self._model.network.base_model, "rope_deltas"):  # Qwen would keep the last image's offset
+            self._model.network.base_model.rope_deltas = None
         prompt = self._model.network(**inputs, use_cache=True)
         edges: Edges = {}
         while paths := chat.spellings.worth_scoring(edges):

@@ -61,8 +61,10 @@ class Loop:
     def __init__(self, network: Network, recipe: Recipe, accelerator: Accelerator, progress_file: Path) -> None:
         self._network, self._recipe, self._accelerator, self._file = network, recipe, accelerator, progress_file
         network.to(accelerator.device)
+        head_rate = recipe.head_learning_rate or recipe.learning_rate
         groups: list[dict[str, Any]] = [
-            {"params": list(network.head.parameters()), "lr": recipe.head_learning_rate or recipe.learning_rate}
+            {"params": [weight], "lr": (name.startswith("rs_gcn_layers") and recipe.graph_learning_rate) or head_rate}
+            for name, weight in network.head.named_parameters()
         ]
         if network.encoder is not None:
             groups.append({"params": list(network.encoder.parameters()), "lr": recipe.learning_rate})

@@ -30,6 +30,7 @@ class Recipe(TextSettings):
     batch_size: int = Field(32, gt=0)
     learning_rate: float = Field(5e-6, gt=0)
     head_learning_rate: float | None = Field(None, gt=0)
+    graph_learning_rate: float | None = Field(None, gt=0)
     schedule: Literal["linear", "constant"] = "linear"
     weight_decay: float = Field(0, ge=0)
     dropout: float = Field(0, ge=0, lt=1)

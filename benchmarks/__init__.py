@@ -1,0 +1,1 @@
+"""The harness measured beside its peers. Run `python -m benchmarks --help` from the repository's root."""

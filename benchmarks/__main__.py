@@ -1,0 +1,53 @@
+import argparse
+import contextlib
+import os
+import tempfile
+from pathlib import Path
+
+from benchmarks import local, scores, server
+
+SUITES = {
+    "start": server.start_up,
+    "server": server.beside_peers,
+    "scale": server.at_scale,
+    "scoring": scores.scoring,
+    "compare": scores.comparing,
+    "zero-shot": local.zero_shot,
+    "few-shot": local.few_shot,
+    "personas": local.personas,
+    "prompts": local.prompts,
+    "memeweaver": local.memeweaver,
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description="Measure the harness beside its peers, on Linux.")
+    parser.add_argument("suites", nargs="*", metavar="SUITE", help=f"By default all: {', '.join(SUITES)}.")
+    parser.add_argument(
+        "--memes", type=Path, help="A table of real memes with train and test splits, for local models."
+    )
+    options = parser.parse_args()
+    if unknown := set(options.suites) - SUITES.keys():
+        parser.error(f"unknown suite: {', '.join(sorted(unknown))}")
+    if options.memes:
+        local.memes = options.memes.absolute()
+    for name in [name for name in os.environ if name.startswith("OPENAI_")]:
+        del os.environ[name]  # no peer may find a real key or server
+    print("| Work | System | CPU s | Wall s | Peak MB | CPU over ours |\n|---|---|---:|---:|---:|---:|")
+    for name in options.suites or SUITES:
+        with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+            for work, systems in SUITES[name]():
+                for system, took in systems.items():
+                    ratio = took.cpu / systems["harness"].cpu
+                    cells = [
+                        work,
+                        system,
+                        f"{took.cpu:.2f}",
+                        f"{took.wall:.2f}",
+                        f"{took.megabytes:.0f}",
+                        f"{ratio:.1f}",
+                    ]
+                    print(f"| {' | '.join(cells)} |", flush=True)
+
+
+main()
