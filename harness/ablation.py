@@ -6,8 +6,10 @@ from typing import Any
 import numpy as np
 
 from harness.comparison import Comparison
+from harness.core import Prediction
 from harness.datasets.base import Dataset
 from harness.entrants import Entrant, Field
+from harness.errors import InputError
 from harness.experiment import Experiment
 from harness.grids import Grid, level_name
 from harness.metrics.bootstrap import interval
@@ -24,6 +26,7 @@ class Ablation:
     def __init__(self, runner: Runner, grid: Grid, dataset: Dataset) -> None:
         self._runner, self.grid, self._labels = runner, grid, grid.labels()
         self._tests = {settings: Experiment(runner, settings, dataset) for settings in self._labels}
+        _check_metric_applies(grid, next(iter(self._tests.values())))
         self._validations: dict[RunSettings, Experiment] = {}
         if dataset.of_split("validation") and next(iter(self._labels)).split not in ("validation", "all"):
             held_out = {"split": "validation", "calibrate": False}
@@ -124,3 +127,12 @@ class Ablation:
 
 def _helpers(settings: RunSettings) -> list[str]:
     return [name for name in (settings.caption_model, settings.translate_model) if name and name != settings.model]
+
+
+def _check_metric_applies(grid: Grid, experiment: Experiment) -> None:
+    task, even = experiment.task, dict.fromkeys(experiment.task.labels, 1 / len(experiment.task.labels))
+    guesses = [Prediction(item.id, "ok", task.negative, even, gold=item.gold(task.name)) for item in experiment.items]
+    scored = scores(sheet_of(task, guesses), only=frozenset({grid.metric}))
+    if scored.get(grid.metric) is None:
+        reason = scored["undefined"].get(grid.metric, "it does not apply to them")
+        raise InputError(f"Grid '{grid.name}': {TITLES[grid.metric]} has no value on these items: {reason}.")

@@ -168,3 +168,9 @@ def test_the_best_cell_is_chosen_on_validation_not_on_test(server):
     configure("grids", "g", dataset=posts(8, split=["validation"] * 4 + ["test"] * 4), model="api", max_tokens=[10, 11])
     best = harness.ablate("g")["best"]
     assert (best["name"], best["validation"], best["test"]) == ("max_tokens 11", 1, 0)
+
+
+def test_a_grids_metric_is_checked_before_any_call(server, cli):
+    configure("grids", "g", dataset=posts(), model="api", max_tokens=[10, 11], metric="icm_soft")
+    assert "ICM-Soft has no value on these items" in cli("ablate", "g", status=2).err
+    assert server.bodies == []
