@@ -127,10 +127,11 @@ class Comparison:
         else:
             second = self.ranking[1]
             pair = next(pair for pair in pairs if {pair["a"], pair["b"]} == {best, second})
+            at_floor = pair["p_value"] < 3 / self.resamples
             sentence = (
                 f"{best} has the best {title}, {top:.3f}, against {self.values[second, self.metric]:.3f} for {second}; "
                 f"the gap is {'' if pair['significant'] else 'not '}significant "
-                f"(Holm-corrected p = {pair['p_holm']:.2g})."
+                f"(Holm-corrected p {'at most' if at_floor else '='} {pair['p_holm']:.2g})."
             )
             if self.values[best, self._tested] == self.values[second, self._tested]:
                 sentence = f"{best} and {second} tie for the best {title}, {top:.3f}; there is no significant gap."

@@ -89,6 +89,8 @@ class Prompt:
         self._environment.globals = {"range": self._environment.globals["range"]}
         self._assigned: dict[str, Any] = {}
         self._gather(self.path.name, self.path)
+        if not self.sources[self.path.name].strip():
+            raise InputError(f"{self.path} is empty.")
         for variable in sorted(self.variables - _VARIABLES - self._assigned.keys()):
             raise InputError(f"{self.path}: unknown variable '{variable}'. {nearest(variable, _VARIABLES)}")
         declared = {key: value for key, value in self._assigned.items() if key in Declarations.model_fields}

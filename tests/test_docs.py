@@ -45,7 +45,7 @@ def stand_in_data():
     tweets = {
         i: {k.replace("task2", "task1"): v for k, v in meme.items() if "meme" not in k}
         | {"tweet": meme["text"], "split": "TRAIN" if int(i) % 3 else "DEV"}
-        | {"labels_task1_2": ["REPORTED", *meme["labels_task2_2"][1:]]}
+        | {"labels_task1_2": ["REPORTED" if int(i) % 2 else "-", *meme["labels_task2_2"][1:]]}
         for i, meme in memes.items()
     }
     for name, records in (("training", memes), ("test", unlabelled), ("tweets", tweets)):

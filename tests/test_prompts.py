@@ -73,3 +73,9 @@ def test_init_copies_the_prompts_and_overwrites_nothing(cli):
     assert cli("init", "--json").json == {"written": []}
     assert Path("prompts/exist.j2").read_text() == "mine"
     assert len(list(Path("prompts").iterdir())) == len(list((ROOT / "prompts").iterdir()))
+
+
+def test_an_empty_template_is_refused(server):
+    Path("empty.j2").write_text("\n")
+    with pytest.raises(harness.InputError, match="is empty"):
+        harness.run("api", "demo", prompt="empty.j2")

@@ -174,3 +174,9 @@ def test_a_grids_metric_is_checked_before_any_call(server, cli):
     configure("grids", "g", dataset=posts(), model="api", max_tokens=[10, 11], metric="icm_soft")
     assert "ICM-Soft has no value on these items" in cli("ablate", "g", status=2).err
     assert server.bodies == []
+
+
+def test_a_predictions_table_may_spell_its_header_and_numbers_otherwise():
+    Path("theirs.csv").write_text("ID;Label;P Yes\np0;1.000000e+00;0,9\np1;0E+00;0,2\n")
+    system = harness.compare(["theirs.csv"], dataset=posts(2))["systems"][0]
+    assert (system["accuracy"], system["auc"]) == (1, 1)

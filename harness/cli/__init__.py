@@ -1,5 +1,6 @@
 """The command line. Commands import the product only when they run, so that help is instant."""
 
+import io
 import sqlite3
 import sys
 
@@ -11,6 +12,8 @@ __all__ = ["app", "evaluating", "main", "reporting", "scoring", "training"]
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a name or an emoji must not crash a narrow console
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="harness")
     except InputError as error:

@@ -14,7 +14,7 @@ from harness.files import read_json_lines, read_text
 SEPARATORS = "\t,;|"
 HEADER_SEARCH_LINES = 30
 _QUOTED_CELL = re.compile(r'(?:^|(?<=\t))"(?:[^"\t\n]|"")*+"(?=\t|$)', re.MULTILINE)
-_WHOLE_NUMBER = re.compile(r"\d+[.,]0+")
+_WHOLE_NUMBER = re.compile(r"(\d+)(?:[.,]0+|(?:[.,]0+)?e\+?0+)")
 _TRUTH = {
     **dict.fromkeys(("1", "yes", "y", "true", "sí", "si", "verdadero"), True),
     **dict.fromkeys(("0", "no", "n", "false", "falso"), False),
@@ -45,9 +45,9 @@ class Row:
 def folded(value: object) -> str:
     """One spelling for headers and labels that differ only in case, spacing or a spreadsheet's '.0'."""
     text = str(value).strip().casefold()
-    if _WHOLE_NUMBER.fullmatch(text):
-        return re.split("[.,]", text)[0]
-    return " ".join(text.replace("_", " ").replace("-", " ").split()) if text[1:2].isalpha() else text
+    if whole := _WHOLE_NUMBER.fullmatch(text):
+        return whole[1]
+    return " ".join(text.replace("_", " ").replace("-", " ").split()) if text[:1].isalpha() else text
 
 
 def truth(value: str) -> bool | None:

@@ -78,6 +78,6 @@ def _confusion(sheet: Sheet) -> dict[str, Any]:
         hits = counts.diagonal()
         header, rows = ["hit", "false alarm", "missed"], zip(hits, said.sum(0) - hits, gold.sum(0) - hits, strict=True)
     else:
-        header = [*sheet.task.labels, "none"]
+        header = [*sheet.task.labels, "no answer"]
         rows = zip(*counts.T, gold.sum(0) - counts.sum(1), strict=True)
     return {"header": header, "rows": dict(zip(sheet.task.labels, rows, strict=True))}

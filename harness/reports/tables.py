@@ -109,7 +109,8 @@ def status_table(result: Result) -> Table:
         )
     header = ["System", "Answered", "Unparsed", "Refused", "Error", "USD", "Seconds"]
     caption = (
-        "Items without an answer count as misses. Cost and time are those of the whole run, when it was first made."
+        "Items without an answer count as misses. Cost and time include stored replies, but not images and "
+        "texts that were already encoded."
     )
     return Table("status", caption, header + ["Macro-F1 over meme orders"] * orders, [rows])
 
@@ -125,7 +126,8 @@ def pairs_table(result: Result) -> Table:
         for pair in result["pairs"]
     ]
     caption = (
-        f"Paired bootstrap on {TITLES[result['metric']]} ({result['bootstrap']['resamples']:,} resamples, two-sided). "
+        f"Paired bootstrap on {TITLES[result['metric']]} ({result['bootstrap']['resamples']:,} resamples, two-sided; "
+        f"it gives no p under {2 / result['bootstrap']['resamples']:.2g}). "
         "Bold: significant at 0.05 after Holm's correction. McNemar's exact test is on accuracy, uncorrected."
     )
     return Table("pairs", caption, ["A", "B", "A minus B", "p", "Holm p", "McNemar p"], [rows])
