@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from harness.comparison import Comparison
+from harness.comparison import Comparison, quoted
 from harness.core import Prediction
 from harness.datasets.base import Dataset
 from harness.entrants import Entrant, Field
@@ -91,8 +91,8 @@ class Ablation:
             return {"best": None, "choice": f"No cell is chosen, as {why}."}
         best = (min if metric in LOWER_IS_BETTER else max)(scored, key=lambda cell: cell["validation"])
         choice = (
-            f"Chosen on validation: {best['name']}, with {TITLES[metric]} {best['validation']:.3f} there and "
-            f"{best['test']:.3f} on {comparison.field.dataset['split']}. That is the figure to report."
+            f"Chosen on validation: {quoted(best['name'])}, with {TITLES[metric]} {best['validation']:.3f} there "
+            f"and {best['test']:.3f} on {comparison.field.dataset['split']}. That is the figure to report."
         )
         return {"best": best | {"interval": interval(comparison.draws[best["name"], metric])}, "choice": choice}
 

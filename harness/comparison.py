@@ -123,18 +123,18 @@ class Comparison:
         best, title = self.ranking[0], TITLES[self.metric]
         top = self.values[best, self.metric]
         if len(self.ranking) == 1:
-            sentence = f"{best} has {title} {top:.3f}."
+            sentence = f"{quoted(best)} has {title} {top:.3f}."
         else:
             second = self.ranking[1]
             pair = next(pair for pair in pairs if {pair["a"], pair["b"]} == {best, second})
             at_floor = pair["p_value"] < 3 / self.resamples
             sentence = (
-                f"{best} has the best {title}, {top:.3f}, against {self.values[second, self.metric]:.3f} for {second}; "
-                f"the gap is {'' if pair['significant'] else 'not '}significant "
+                f"{quoted(best)} has the best {title}, {top:.3f}, against {self.values[second, self.metric]:.3f} for "
+                f"{quoted(second)}; the gap is {'' if pair['significant'] else 'not '}significant "
                 f"(Holm-corrected p {'at most' if at_floor else '='} {pair['p_holm']:.2g})."
             )
             if self.values[best, self._tested] == self.values[second, self._tested]:
-                sentence = f"{best} and {second} tie for the best {title}, {top:.3f}; there is no significant gap."
+                sentence = f"{quoted(best)} and {quoted(second)} tie for the best {title}, {top:.3f}."
         known = [row for row in baselines if row.get(self.metric) is not None]
         if (flat := max(known, key=lambda row: self._sign * row[self.metric], default=None)) and self._sign * (
             flat[self.metric] - top
@@ -172,6 +172,10 @@ class Comparison:
             "bootstrap": {"resamples": self.resamples, "slice_resamples": RESAMPLES, "seed": SEED},
             "notes": [*notes, *dataset["notes"]],
         }
+
+
+def quoted(name: str) -> str:
+    return f"'{name}'" if " " in name else name
 
 
 def check_metric(metric: str) -> None:

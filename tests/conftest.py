@@ -9,6 +9,7 @@ from loopback import Server
 
 from harness.cli import main
 
+pytest.register_assert_rewrite("local_models")
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=60, suppress_health_check=list(HealthCheck)
 )

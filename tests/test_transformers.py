@@ -38,9 +38,10 @@ def test_the_demo_runs_and_repeats_without_loading_the_model(cli, monkeypatch):
 
 
 def test_smolvlm_scores_the_same_alone_in_a_batch_and_in_the_plain_pass(smolvlm):
-    requests, engine = mixed_requests(*demo_pictures(2)), sharing(smolvlm)
-    together = answers(engine, requests)
-    assert_same(together, answers(PlainEngine(smolvlm), requests))
+    requests = mixed_requests(*demo_pictures(2))
+    plain = answers(PlainEngine(smolvlm), requests)  # first, as sharing also changes the model's kernels
+    together = answers(engine := sharing(smolvlm), requests)
+    assert_same(together, plain)
     assert_same(together, answers(engine, requests[::-1])[::-1])
     assert_same(together[:3], [answers(engine, [each])[0] for each in requests[:3]])
     assert together[-1].cached_tokens > 64

@@ -9,6 +9,7 @@ from pathlib import Path
 import torch
 
 from harness.backends.chat_format import Chat
+from harness.backends.cpu_kernels import speed_up
 from harness.backends.local import isolating
 from harness.backends.spellings import Edges
 from harness.backends.token_tree import ROOT, Token, TokenTree
@@ -48,6 +49,7 @@ class SharingEngine:
 
     def __init__(self, model: ChatModel, store: Path) -> None:
         self._model = model
+        speed_up(model.network)
         # Attention is over the whole row, so on a CPU a longer one costs more than the batching saves.
         self._budget = model.config.batch_tokens or (512 if model.device.type == "cpu" else 4096)
         self._tree = TokenTree(model.network, 2 * self._budget)

@@ -10,7 +10,6 @@ import safetensors.torch
 import torch
 
 from harness import images
-from harness.backends.cpu_attention import speed_up_vision
 from harness.backends.transformers_engine import ChatModel
 from harness.core import Picture
 from harness.files import digest
@@ -25,7 +24,6 @@ Encoded = dict[str, torch.Tensor]  # the placeholder's `tokens`, a row of `featu
 class VisionFeatures:
     def __init__(self, model: ChatModel, store: Path) -> None:
         self._model = model
-        speed_up_vision(model.network)
         settings = model.config.model_dump(include={"model", "revision", "dtype", "processor", "max_pixels", "engine"})
         resizer = type(model.format.processor.image_processor).__name__
         self._prefix = f"vision/{digest([settings, resizer, model.device.type, images.PIXELS_VERSION])}/"

@@ -10,7 +10,7 @@ import torch
 from torch.nn.utils.rnn import pad_sequence
 
 from harness import images
-from harness.backends.cpu_attention import speed_up_vision
+from harness.backends.cpu_kernels import speed_up
 from harness.backends.weights import resolve_device
 from harness.errors import InputError
 from harness.files import digest
@@ -59,8 +59,8 @@ class Embedder:
             return self._given
         self.backbone.check()
         encoder = Encoder(self.backbone, self.backbone.dtype).to(self.device).eval()
-        if hasattr(encoder.models[-1].config, "vision_config"):
-            speed_up_vision(encoder.models[-1])
+        for model in encoder.models:
+            speed_up(model)
         return encoder
 
     def __call__(self, memes: Sequence[Meme]) -> list[Tensors]:
