@@ -1,6 +1,7 @@
 """Timing whole processes, and the environments that the peers run in."""
 
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -59,7 +60,11 @@ def python_of(peer: str) -> Path:
 def lmms_eval(model: str, arguments: str, *more: object, **variables: str) -> Took:
     command = ("--model", model, "--model_args", arguments, "--tasks", "memes", "--include_path", PEERS, *more)
     isolated = {"HF_HUB_OFFLINE": "1", "HF_DATASETS_CACHE": "datasets-cache", "LMMS_IMAGE_ENCODE_FORMAT": "JPEG"}
-    return measure(python_of("lmms"), "-m", "lmms_eval", *command, "--output_path", "lmms", **isolated | variables)
+    shutil.rmtree("lmms", ignore_errors=True)
+    took = measure(python_of("lmms"), "-m", "lmms_eval", *command, "--output_path", "lmms", **isolated | variables)
+    if not any(Path("lmms").rglob("*results.json")):  # it exits with 0 after a failure
+        raise SystemExit("lmms-eval wrote no results.")
+    return took
 
 
 def make_up(*arguments: object) -> None:

@@ -92,7 +92,7 @@ class Ablation:
         best = (min if metric in LOWER_IS_BETTER else max)(scored, key=lambda cell: cell["validation"])
         choice = (
             f"Chosen on validation: {quoted(best['name'])}, with {TITLES[metric]} {best['validation']:.3f} there "
-            f"and {best['test']:.3f} on {comparison.field.dataset['split']}. That is the figure to report."
+            f"and {best['test']:.3f} on {comparison.field.dataset['split']}. Report the latter."
         )
         return {"best": best | {"interval": interval(comparison.draws[best["name"], metric])}, "choice": choice}
 

@@ -1,4 +1,4 @@
-"""Faster ways to do the same sums, on the processors that torch's default kernels underuse."""
+"""Faster ways to do the same sums in inference, on the processors that torch's default kernels underuse."""
 
 from typing import Any
 
@@ -6,41 +6,54 @@ import torch
 from transformers import AttentionInterface, AttentionMaskInterface
 
 _NAME = "heads_in_blocks"
-_SCORES_AT_ONCE = 1 << 22  # few enough to stay in the processor's cache
-_FEWEST_ROWS = 64  # under this, laying the weights out for oneDNN costs more than it saves
+_SCORES_AT_ONCE = 1 << 21  # few enough to stay in the processor's cache
+_MOST_SCORES_OF_A_HEAD = 1 << 23
+_USUAL_ROWS = 1024
+_MOST_PARAMETERS = 2e9  # packed weights are a second copy
 
 
 def _attend(module: Any, query: Any, key: Any, value: Any, attention_mask: Any, **options: Any) -> tuple[Any, None]:
-    masked = attention_mask is not None and not (attention_mask.dtype == torch.bool and attention_mask.all())
-    step = _SCORES_AT_ONCE // (query.shape[2] * key.shape[2])
-    if masked or not step or query.shape != key.shape:
+    """Without AMX, fused attention leaves the bfloat16 instructions unused, while the matrix product does not."""
+    (batch, heads, rows, width), columns = query.shape, key.shape[2]
+    if attention_mask is None or attention_mask.dtype == torch.bool:
+        causal = options.get("is_causal") or getattr(module, "is_causal", True)
+        mask, suits = None, not causal and (attention_mask is None or bool(attention_mask.all()))
+    else:
+        mask, suits = attention_mask[0, 0], attention_mask.shape[:2] == (1, 1)
+    stacked_rows = rows * heads // key.shape[1]  # the query heads that share a key head go as one matrix
+    if not suits or stacked_rows * columns > _MOST_SCORES_OF_A_HEAD:
         return AttentionInterface()["sdpa"](module, query, key, value, attention_mask, **options)
-    queries = (query * (options.get("scaling") or query.shape[-1] ** -0.5)).flatten(0, 1).contiguous()
+    queries = (query * (options.get("scaling") or width**-0.5)).reshape(-1, stacked_rows, width).contiguous()
     keys, values = key.flatten(0, 1).transpose(1, 2).contiguous(), value.flatten(0, 1).contiguous()
-    blocks = zip(queries.split(step), keys.split(step), values.split(step), strict=True)
-    output = torch.cat([(q @ k).softmax(-1) @ v for q, k, v in blocks])
-    return output.view(query.shape).transpose(1, 2).contiguous(), None
+    step, output = max(1, _SCORES_AT_ONCE // (stacked_rows * columns)), torch.empty_like(queries)
+    room = queries.new_empty(min(step, len(queries)), stacked_rows, columns)
+    for q, k, v, out in zip(*(tensor.split(step) for tensor in (queries, keys, values, output)), strict=True):
+        scores = torch.bmm(q, k, out=room[: len(q)])
+        if mask is not None:
+            scores.view(-1, rows, columns).add_(mask)
+        torch.bmm(torch.softmax(scores, -1, out=scores), v, out=out)
+    return output.view(batch, heads, rows, width).transpose(1, 2).contiguous(), None
 
 
-class _WideLinear(torch.nn.Linear):
-    def forward(self, values: torch.Tensor) -> torch.Tensor:
-        if torch.is_grad_enabled() or values.numel() < _FEWEST_ROWS * self.in_features:
-            return super().forward(values)
-        return torch.ops.mkldnn._linear_pointwise(values, self.weight, self.bias, "none", [], "")
+def _pack(layer: Any, activation: str = "none", kind: str = "") -> None:
+    """oneDNN, with the weights laid out once. In float32 it replaces MKL, which leaves AVX-512 unused on AMD."""
+    weight, bias = torch.ops.mkldnn._reorder_linear_weight(layer.weight.detach(), _USUAL_ROWS), layer.bias
+    layer.forward = lambda values: torch.ops.mkldnn._linear_pointwise(values, weight, bias, activation, [], kind)
 
 
 def speed_up(network: Any) -> None:
-    """For inference."""
+    """The network cannot be trained afterwards."""
     features = torch.cpu.get_capabilities() if network.device.type == "cpu" else {}
-    # MKL, which torch uses for float32, leaves AVX-512 unused on AMD. oneDNN takes half as long.
-    on_amd = features.get("avx512_f") and "AMD" in features.get("cpu_name", "")
-    if on_amd and network.dtype == torch.float32 and torch.backends.mkldnn.is_available():
-        for module in network.modules():
-            if type(module) is torch.nn.Linear:
-                module.__class__ = _WideLinear
-    # Without AMX, fused attention leaves the bfloat16 instructions unused, while the matrix product does not.
-    without_amx = features.get("avx512_bf16") and not features.get("amx_bf16")
-    if without_amx and network.dtype == torch.bfloat16 and hasattr(network.config, "vision_config"):
+    bfloat16 = network.dtype == torch.bfloat16 and features.get("avx512_bf16")
+    float32 = network.dtype == torch.float32 and features.get("avx512_f") and "AMD" in features.get("cpu_name", "")
+    if (bfloat16 or float32) and torch.backends.mkldnn.is_available() and network.num_parameters() < _MOST_PARAMETERS:
+        for module in list(network.base_model.modules()):
+            if type(getattr(module, "activation_fn", None)).__name__ == "GELUTanh" and hasattr(module, "fc1"):
+                _pack(module.fc1, "gelu", "tanh")
+                module.activation_fn = torch.nn.Identity()
+            elif type(module) is torch.nn.Linear and "forward" not in vars(module):
+                _pack(module)
+    if bfloat16 and not features.get("amx_bf16") and network.config._attn_implementation == "sdpa":
         AttentionInterface.register(_NAME, _attend)
         AttentionMaskInterface.register(_NAME, AttentionMaskInterface()["sdpa"])
-        network.set_attn_implementation({"vision_config": _NAME})
+        network.set_attn_implementation(_NAME)

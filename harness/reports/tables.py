@@ -109,8 +109,8 @@ def status_table(result: Result) -> Table:
         )
     header = ["System", "Answered", "Unparsed", "Refused", "Error", "USD", "Seconds"]
     caption = (
-        "Items without an answer count as misses. Cost and time include stored replies, but not images and "
-        "texts that were already encoded."
+        "Items without an answer count as misses. Stored replies count with the cost and time that they first "
+        "took; reused embeddings add no time."
     )
     return Table("status", caption, header + ["Macro-F1 over meme orders"] * orders, [rows])
 
