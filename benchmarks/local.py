@@ -5,8 +5,8 @@ import shutil
 import sys
 from pathlib import Path
 
-from benchmarks.measuring import HARNESS, HERE, PEERS, Rows, Took, lmms_eval, make_up, measure
-from benchmarks.serving import serving, write_peer_items
+from benchmarks.measuring import HARNESS, HERE, PEERS, Rows, Took, make_up, measure
+from benchmarks.serving import serving
 
 memes: Path | str = "demo"
 _PROMPTS = ("exist", "mami", "exist-image", "mami-image", "reworded-1.j2", "reworded-2.j2")
@@ -24,10 +24,7 @@ def _beside_generate(*command: object) -> dict[str, Took]:
 
 
 def zero_shot() -> Rows:
-    systems = _beside_generate("run", "--dataset", memes, "--limit", 128, "--name", "r", "--overwrite")
-    write_peer_items(Path("results/r"))
-    systems["lmms-eval"] = lmms_eval("huggingface", "pretrained=one-tile,device=cpu,device_map=cpu")
-    yield "SmolVLM zero-shot, up to 128 memes", systems
+    yield "SmolVLM zero-shot, up to 128 memes", _beside_generate("run", "--dataset", memes, "--limit", 128)
 
 
 def few_shot() -> Rows:

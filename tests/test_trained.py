@@ -93,10 +93,13 @@ def test_a_checkpoint_of_xlm_r_and_vit_equals_its_parts(folder):
 
 def test_long_and_empty_texts_embed_as_in_clips_own_pass():
     backbone = Backbone((Part(str(TINY_CLIP), "local-"),), "float32")
-    encoder, text = Encoder(backbone, "float32"), backbone.text_inputs(["word " * 300, ""])
+    encoder, text = (
+        Encoder(backbone, "float32"),
+        backbone.text_inputs(["word " * 300, "", *("a b " * n for n in range(9))]),
+    )
     pixels = backbone.image_inputs([shown(AUTHORS / "images" / "00.png")])
     own = encoder.models[0](**text, pixel_values=pixels)
-    assert text["input_ids"].shape == (2, 77)
+    assert text["input_ids"].shape == (11, 77)
     torch.testing.assert_close(torch.nn.functional.normalize(encoder.text(text)["text"]), own.text_embeds)
     torch.testing.assert_close(torch.nn.functional.normalize(encoder.image(pixels)["image"]), own.image_embeds)
 

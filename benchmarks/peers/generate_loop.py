@@ -6,7 +6,6 @@ import json
 from pathlib import Path
 
 import torch
-from huggingface_hub import hf_hub_download
 from PIL import Image
 from transformers import AutoModelForImageTextToText, AutoProcessor
 
@@ -32,8 +31,3 @@ for start in range(0, len(conversations), BATCH):
     inputs = processor(text=texts, images=images, padding=True, return_tensors="pt").to(model.device, dtype)
     output = model.generate(**inputs, max_new_tokens=16, do_sample=False)
     print(processor.batch_decode(output[:, inputs["input_ids"].shape[1] :], skip_special_tokens=True))
-
-# lmms-eval takes no processor options, so it gets a folder with the same one-tile processor.
-processor.save_pretrained("one-tile")
-for name in ("config.json", "generation_config.json", "model.safetensors"):
-    Path("one-tile", name).symlink_to(hf_hub_download(NAME, name, local_files_only=True))

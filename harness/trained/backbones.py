@@ -12,6 +12,7 @@ import transformers
 from PIL import Image
 from safetensors import safe_open
 from torch.nn.functional import normalize
+from torch.nn.utils.rnn import pad_sequence
 
 from harness import images
 from harness.backends.weights import brief, source
@@ -21,6 +22,7 @@ from harness.errors import InputError, listing
 Tensors = dict[str, torch.Tensor]
 _DUAL = ("clip", "siglip", "blip-2")
 _LONGEST_RATIO = 20
+_TEXTS_IN_A_GROUP = 8
 
 
 @dataclass(frozen=True)
@@ -164,6 +166,18 @@ class Encoder(torch.nn.Module):
         self.models = torch.nn.ModuleList([part.load(getattr(torch, dtype)) for part in backbone.parts])
 
     def text(self, inputs: Tensors) -> Tensors:
+        """On a CPU padding costs as much as text, so a batch goes through in groups of like length."""
+        if self.models[0].device.type != "cpu" or "attention_mask" not in inputs:
+            return self._padded_text(inputs)
+        lengths, order = inputs["attention_mask"].sum(1).sort()
+        groups = [
+            self._padded_text({name: tensor[rows, : sizes[-1]] for name, tensor in inputs.items()})
+            for rows, sizes in zip(order.split(_TEXTS_IN_A_GROUP), lengths.split(_TEXTS_IN_A_GROUP), strict=True)
+        ]
+        joined = {name: [row for group in groups for row in group[name]] for name in groups[0]}
+        return {name: pad_sequence(rows, batch_first=True)[order.argsort()] for name, rows in joined.items()}
+
+    def _padded_text(self, inputs: Tensors) -> Tensors:
         model = self.models[0]
         inputs = {name: tensor.to(model.device) for name, tensor in inputs.items()}
         mask = inputs.get("attention_mask", torch.ones_like(inputs["input_ids"])).bool()
