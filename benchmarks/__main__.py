@@ -1,5 +1,6 @@
 import argparse
 import contextlib
+import multiprocessing
 import os
 import tempfile
 from pathlib import Path
@@ -20,6 +21,15 @@ SUITES = {
 }
 
 
+def report(suite: str) -> None:
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+        for work, systems in SUITES[suite]():
+            for system, took in systems.items():
+                ratio = took.cpu / systems["harness"].cpu
+                cells = [work, system, f"{took.cpu:.2f}", f"{took.wall:.2f}", f"{took.megabytes:.0f}", f"{ratio:.2f}"]
+                print(f"| {' | '.join(cells)} |", flush=True)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description="Measure the harness beside its peers, on Linux.")
     parser.add_argument("suites", nargs="*", metavar="SUITE", help=f"By default all: {', '.join(SUITES)}.")
@@ -33,21 +43,13 @@ def main() -> None:
         local.memes = options.memes.absolute()
     for name in [name for name in os.environ if name.startswith("OPENAI_")]:
         del os.environ[name]  # no peer may find a real key or server
-    print("| Work | System | CPU s | Wall s | Peak MB | CPU over ours |\n|---|---|---:|---:|---:|---:|")
+    print("| Work | System | CPU s | Wall s | Peak MB | CPU over ours |\n|---|---|---:|---:|---:|---:|", flush=True)
     for name in options.suites or SUITES:
-        with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
-            for work, systems in SUITES[name]():
-                for system, took in systems.items():
-                    ratio = took.cpu / systems["harness"].cpu
-                    cells = [
-                        work,
-                        system,
-                        f"{took.cpu:.2f}",
-                        f"{took.wall:.2f}",
-                        f"{took.megabytes:.0f}",
-                        f"{ratio:.1f}",
-                    ]
-                    print(f"| {' | '.join(cells)} |", flush=True)
+        # A process of its own, so that what one suite held does not count in the next one's peak memory.
+        (process := multiprocessing.get_context("fork").Process(target=report, args=(name,))).start()
+        process.join()
+        if process.exitcode:
+            raise SystemExit(process.exitcode)
 
 
 main()

@@ -61,11 +61,11 @@ def memeweaver() -> Rows:
         memes,
     )
     command += ("--split", "validation", "--limit", 108, "--order-seed", 0)  # type: ignore[assignment]
-    exact = measure(*HARNESS, *command, "--name", "exact")
+    default = measure(*HARNESS, *command, "--name", "exact")
     Path("harness.toml").write_text('[models.memeweaver]\ndtype = "bfloat16"\n')
     fast = measure(*HARNESS, *command, "--name", "fast")
     loop = measure(sys.executable, PEERS / "memeweaver_loop.py", "results/exact/requests.jsonl")
     yield (
         "MemeWeaver ViT-L/14, up to 108 memes",
-        {"harness": fast, "harness, float32": exact, "padded float32 loop": loop},
+        {"harness": default, "harness, bfloat16": fast, "padded float32 loop": loop},
     )

@@ -1,5 +1,7 @@
 """Running a grid's cells, and what they say about each factor."""
 
+from collections import deque
+from itertools import islice
 from statistics import fmean, stdev
 from typing import Any
 
@@ -12,12 +14,15 @@ from harness.entrants import Entrant, Field
 from harness.errors import InputError
 from harness.experiment import Experiment
 from harness.grids import Grid, level_name
+from harness.methods.prompted import PromptedSystem
 from harness.metrics.bootstrap import interval
 from harness.metrics.sheet import sheet_of
 from harness.metrics.summary import LOWER_IS_BETTER, TITLES, scores
 from harness.progress import say
 from harness.runner import Runner
 from harness.settings import RunSettings
+
+_MOST_REQUESTS_TOGETHER = 50_000
 
 
 class Ablation:
@@ -50,8 +55,10 @@ class Ablation:
             experiment.system.prepare()
         loaded = self._runner.loaded_name
         runs, validation = {}, {}
-        ordered = sorted(self._labels, key=lambda s: (s.model != loaded, s.model, s.backend or ""))
+        ordered = sorted(self._labels, key=lambda s: (s.model != loaded, *_engine(s)))
         for number, settings in enumerate(ordered, 1):
+            if number == 1 or _engine(settings) != _engine(ordered[number - 2]):
+                self._ask_together([e for e in everything if _engine(e.settings) == _engine(settings)])
             say(f"Cell {number} of {len(ordered)}: {self._labels[settings]}")
             runs[settings] = self._tests[settings].run(destinations[settings])
             if held := self._validations.get(settings):
@@ -78,6 +85,13 @@ class Ablation:
             "seed_spread": self._seed_spread(comparison),
             **self._best(cells, comparison, complete),
         }
+
+    def _ask_together(self, experiments: list[Experiment]) -> None:
+        """One model's cells as one job, in which they share prefixes, or one wait for the Batch API."""
+        systems = [experiment.system for experiment in experiments if isinstance(experiment.system, PromptedSystem)]
+        requests = (request for system in systems for request in system.first_requests())
+        while job := list(islice(requests, _MOST_REQUESTS_TOGETHER)):
+            deque(self._runner.ask(systems[0].model, job, systems[0].model.name), maxlen=0)
 
     def _validation_score(self, experiment: Experiment) -> tuple[float | None, bool]:
         predictions = experiment.system.predict()
@@ -123,6 +137,10 @@ class Ablation:
             summary = {"mean": fmean(values), "deviation": stdev(values), "low": min(values), "high": max(values)}
             spread.append({"name": name, "seeds": len(values)} | summary)
         return spread
+
+
+def _engine(settings: RunSettings) -> tuple[str, str]:
+    return settings.model, settings.backend or ""
 
 
 def _helpers(settings: RunSettings) -> list[str]:

@@ -1,5 +1,5 @@
 import pytest
-from helpers import labels, posts, spawn, wait_until
+from helpers import configure, labels, posts, spawn, wait_until
 from loopback import DROP, asked, failure
 from test_resuming import by_number, expected
 
@@ -53,3 +53,9 @@ def test_options_for_another_backend_are_refused(server):
         harness.run("api", posts(), ray_workers=2)
     with pytest.raises(harness.InputError, match="--batch is for"):
         harness.run("smolvlm", posts(), batch=True, split="test")
+
+
+def test_an_ablations_cells_wait_in_one_batch(server):
+    configure("grids", "g", dataset=posts(), model="api", max_tokens=[10, 11, 12])
+    assert harness.ablate("g", batch=True)["complete"]
+    assert (len(server.batches), len(server.batched)) == (1, 12)

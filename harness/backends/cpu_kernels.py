@@ -47,7 +47,7 @@ def speed_up(network: Any) -> None:
     bfloat16 = network.dtype == torch.bfloat16 and features.get("avx512_bf16")
     float32 = network.dtype == torch.float32 and features.get("avx512_f") and "AMD" in features.get("cpu_name", "")
     if (bfloat16 or float32) and torch.backends.mkldnn.is_available() and network.num_parameters() < _MOST_PARAMETERS:
-        for module in list(network.base_model.modules()):
+        for module in list(network.modules()):
             if type(getattr(module, "activation_fn", None)).__name__ == "GELUTanh" and hasattr(module, "fc1"):
                 _pack(module.fc1, "gelu", "tanh")
                 module.activation_fn = torch.nn.Identity()

@@ -12,6 +12,7 @@ from concurrent.futures import Future
 from dataclasses import replace
 from typing import Any
 
+import pydantic_core  # writes an image's base64 several times faster than json does
 import tenacity
 
 from harness import images
@@ -155,7 +156,7 @@ class _Session:
             return Reply(str(error), "error")
         retrying = tenacity.AsyncRetrying(sleep=self._pause, **retry_policy(self._model))
         try:
-            reply: Reply = await retrying(self._attempt, request, json.dumps(body).encode())
+            reply: Reply = await retrying(self._attempt, request, pydantic_core.to_json(body))
         except Transient as error:
             self._failures_in_a_row += 1
             if not self._reached or self._failures_in_a_row >= _FAILURES_THAT_END_A_RUN or not _worth_retrying(error):

@@ -40,7 +40,7 @@ def request_body(model: ModelConfig, request: Request) -> tuple[dict[str, Any], 
         content: list[dict[str, Any]] = []
         for part in message.parts:
             if isinstance(part, str):
-                text, count = _CONTROL_TOKEN.subn(r"\g<0> ", part)
+                text, count = _CONTROL_TOKEN.subn(r"\g<0> ", part.encode(errors="replace").decode())
                 escaped += count
                 content.append({"type": "text", "text": text})
             else:

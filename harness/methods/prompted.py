@@ -135,6 +135,14 @@ class PromptedSystem:
         self._rewrite()
         self._rewritten = {}  # read again from the store, so that the run counts their tokens and cost
 
+    def first_requests(self) -> list[Request]:
+        """Those that wait on no other reply."""
+        shown: dict[Any, list[Message]] = {}
+        if self._rewriter.models or "caption" in self._inputs:
+            return []
+        self._rewrite()
+        return [r for item in self._items for q in self._steps[0] for r in self._requests(q, item, shown)]
+
     def predict(self) -> list[Prediction]:
         blocked = self._rewrite()
         outcomes = [blocked or self._rewritten[key_of(item)] for item in self._items]
