@@ -66,6 +66,13 @@ class SpellingTree:
             wanted |= {prefix: None for prefix, bound in open_ends.items() if bound > floor}
         return list(wanted)
 
+    def next_pass(self, edges: Edges) -> list[Path]:
+        """For engines that score many prefixes at once: first each opening token, then all that can still matter."""
+        if not edges:
+            return [path for path in self.branches if len(path) < 2]
+        live = self.worth_scoring(edges)
+        return [path for path in self.branches if path in live or _extends_any(path, live)]
+
 
 def _extends(path: Path, prefix: Path) -> bool:
     return len(path) > len(prefix) and path[: len(prefix)] == prefix

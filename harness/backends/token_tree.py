@@ -59,7 +59,9 @@ class TokenTree:
 
     def follow(self, parent: int, token_id: int) -> int:
         """Add a text token after a text token."""
-        return self.add(parent, Token(token_id, token_id, tuple(axis + 1 for axis in self._tokens[parent].position)))
+        position = tuple(axis + 1 for axis in self._tokens[parent].position)
+        # A key of its own: a longer prompt may hold the same tokens, and their states are gone by now.
+        return self.add(parent, Token(("followed", token_id), token_id, position))
 
     def _lineage(self, node: int) -> list[int]:
         lineage = []

@@ -1,4 +1,4 @@
-"""transformers with work shared between requests: vision features, prefixes, and all spellings in one pass."""
+"""transformers with work shared between requests: vision features, prefixes, and label spellings."""
 
 import math
 from collections import deque
@@ -84,7 +84,7 @@ class SharingEngine:
                 yield request, Reply(brief(error), "error")
                 continue
             new = len(job.tokens) - _shared_length(previous, job.tokens)
-            new += len(job.chat.spellings.branches) if job.chat.spellings else 0
+            new += len(job.chat.spellings.next_pass({})) if job.chat.spellings else 0
             limit = self._budget if request.choices else 8 * self._budget
             other_kind = any(bool(other.request.choices) != bool(request.choices) for other in batch.values())
             if other_kind or size + new > limit or len(batch) == _WRITTEN_AT_ONCE:
@@ -145,22 +145,19 @@ class SharingEngine:
         return replies
 
     def _score(self, jobs: Sequence[_Job], tips: list[int], cached: list[int]) -> list[Reply]:
-        nodes, following = [], []
-        for job, tip in zip(jobs, tips, strict=True):
-            assert job.chat.spellings
-            node_of: dict[tuple[int, ...], int] = {}
-            for path, tokens in job.chat.spellings.branches.items():
-                node_of[path] = self._tree.follow(node_of[path[:-1]], path[-1]) if path else tip
-                nodes.append(node_of[path])
-                following.append(tokens)
-        probabilities = iter(self._probabilities(self._tree.compute(nodes), following))
-        replies = []
-        for job, reused in zip(jobs, cached, strict=True):
-            assert job.chat.spellings
-            branches = job.chat.spellings.branches
-            edges: Edges = {path: {token: next(probabilities) for token in tokens} for path, tokens in branches.items()}
-            replies.append(job.chat.scored(edges, len(job.tokens), reused))
-        return replies
+        """Spellings can outnumber a prompt's own tokens, so those that begin hopelessly are not followed."""
+        trees = [job.chat.spellings for job in jobs if job.chat.spellings]
+        nodes: list[dict[tuple[int, ...], int]] = [{(): tip} for tip in tips]
+        edges: list[Edges] = [{} for _ in jobs]
+        while steps := [(i, path) for i, tree in enumerate(trees) for path in tree.next_pass(edges[i])]:
+            for i, path in steps:
+                if path:
+                    nodes[i][path] = self._tree.follow(nodes[i][path[:-1]], path[-1])
+            following = [trees[i].branches[path] for i, path in steps]
+            chances = iter(self._probabilities(self._tree.compute([nodes[i][path] for i, path in steps]), following))
+            for (i, path), tokens in zip(steps, following, strict=True):
+                edges[i][path] = {token: next(chances) for token in tokens}
+        return [job.chat.scored(edges[i], len(job.tokens), cached[i]) for i, job in enumerate(jobs)]
 
     def _probabilities(self, states: torch.Tensor, following: list[list[int]]) -> list[float]:
         rows = [row for row, tokens in enumerate(following) for _ in tokens]
