@@ -18,7 +18,7 @@ json.dump({"cpu": time.process_time() - started, "scores": scores}, open(sys.arg
 
 
 def _six_kinds(*scorer: object) -> tuple[Took, list[dict[str, float]]]:
-    """CPU time leaves out the imports, and the BLAS threads that spin after them. Wall time and memory are the processes' own."""
+    """CPU time leaves out the imports and the BLAS threads that spin after them; wall time and memory do not."""
     runs, scores = [], []
     for kind in _KINDS:
         took = measure(*scorer, f"{kind}_gold.json", f"{kind}_run.json", "scores.json", OPENBLAS_NUM_THREADS="1")
