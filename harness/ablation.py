@@ -1,7 +1,7 @@
 """Running a grid's cells, and what they say about each factor."""
 
 from collections import deque
-from itertools import islice
+from itertools import groupby, islice
 from statistics import fmean, stdev
 from typing import Any
 
@@ -20,6 +20,7 @@ from harness.metrics.sheet import sheet_of
 from harness.metrics.summary import LOWER_IS_BETTER, TITLES, scores
 from harness.progress import say
 from harness.runner import Runner
+from harness.runs import Run
 from harness.settings import RunSettings
 
 _MOST_REQUESTS_TOGETHER = 50_000
@@ -54,15 +55,16 @@ class Ablation:
         for experiment in sorted(helped, key=lambda experiment: _helpers(experiment.settings)):
             experiment.system.prepare()
         loaded = self._runner.loaded_name
-        runs, validation = {}, {}
+        runs: dict[RunSettings, Run] = {}
+        validation = {}
         ordered = sorted(self._labels, key=lambda s: (s.model != loaded, *_engine(s)))
-        for number, settings in enumerate(ordered, 1):
-            if number == 1 or _engine(settings) != _engine(ordered[number - 2]):
-                self._ask_together([e for e in everything if _engine(e.settings) == _engine(settings)])
-            say(f"Cell {number} of {len(ordered)}: {self._labels[settings]}")
-            runs[settings] = self._tests[settings].run(destinations[settings])
-            if held := self._validations.get(settings):
-                validation[self._labels[settings]] = self._validation_score(held)
+        for engine, group in groupby(ordered, _engine):
+            self._ask_together([e for e in everything if _engine(e.settings) == engine])
+            for settings in group:
+                say(f"Cell {len(runs) + 1} of {len(ordered)}: {self._labels[settings]}")
+                runs[settings] = self._tests[settings].run(destinations[settings])
+                if held := self._validations.get(settings):
+                    validation[self._labels[settings]] = self._validation_score(held)
         entrants = [Entrant(label, runs[settings].records, runs[settings]) for settings, label in self._labels.items()]
         comparison = Comparison(Field.of_runs(entrants), self.grid.metric)
         complete = all(run.complete for run in runs.values()) and not any(failed for _, failed in validation.values())

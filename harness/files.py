@@ -48,6 +48,11 @@ def to_json(value: Any, indent: int | None = None) -> str:
     return json.dumps(value, indent=indent, ensure_ascii=False, allow_nan=False, default=str)
 
 
+def well_formed(text: str) -> str:
+    """A lone surrogate, as a cut-off emoji leaves, becomes '?': tokenizers and servers reject it."""
+    return text.encode(errors="replace").decode()
+
+
 def digest(value: Any) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()
 

@@ -15,6 +15,7 @@ from harness.backends.weights import source
 from harness.config import ModelConfig
 from harness.core import Picture, Reply, Request
 from harness.errors import InputError
+from harness.files import well_formed
 
 _PROMPT_END_CHARACTERS = 12
 _QWEN_PATCH = 28
@@ -66,7 +67,7 @@ class ChatFormat:
             for part in message.parts:
                 if isinstance(part, str):
                     # A space after its first character turns a control token back into text.
-                    text, count = self._control.subn(r"\g<0> ", part.encode(errors="replace").decode())
+                    text, count = self._control.subn(r"\g<0> ", well_formed(part))
                     escaped += count
                     content.append({"type": "text", "text": text})
                 else:

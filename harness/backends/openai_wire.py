@@ -13,6 +13,7 @@ from harness.config import ModelConfig
 from harness.core import Reply, Request, TokenChoices
 from harness.costs import estimated_cost
 from harness.errors import InputError, Stopped
+from harness.files import well_formed
 
 TOP_LOGPROBS = 20
 # A server's tokenizer is unknown, so this covers the shapes that open models give their control tokens.
@@ -40,7 +41,7 @@ def request_body(model: ModelConfig, request: Request) -> tuple[dict[str, Any], 
         content: list[dict[str, Any]] = []
         for part in message.parts:
             if isinstance(part, str):
-                text, count = _CONTROL_TOKEN.subn(r"\g<0> ", part.encode(errors="replace").decode())
+                text, count = _CONTROL_TOKEN.subn(r"\g<0> ", well_formed(part))
                 escaped += count
                 content.append({"type": "text", "text": text})
             else:

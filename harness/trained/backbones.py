@@ -18,6 +18,7 @@ from harness import images
 from harness.backends.weights import brief, source
 from harness.core import Picture
 from harness.errors import InputError, listing
+from harness.files import well_formed
 
 Tensors = dict[str, torch.Tensor]
 _DUAL = ("clip", "siglip", "blip-2")
@@ -124,7 +125,7 @@ class Backbone:
         # SigLIP was trained on fully padded text, and pools the last position.
         siglip = self.parts[0].config.model_type == "siglip"
         inputs = self.tokenizer(
-            [text.encode(errors="replace").decode() for text in texts],
+            [well_formed(text) for text in texts],
             padding="max_length" if siglip else "longest",
             padding_side="right",
             truncation=True,
