@@ -103,9 +103,9 @@ def train(
     config = load_config()
     recipe = recipe_of(config, given)
     require("train", "torch", "transformers", "accelerate")
-    from harness.trained.training import Training
-
     with Runner(config, max_cost) as runner:
+        from harness.trained.training import Training
+
         source = load_dataset(config, recipe.dataset, recipe.data)
         _tell(source)
         training = Training(runner, recipe, source)
@@ -136,9 +136,9 @@ def analyse(
     """Draw the MemeWeaver paper's analyses of a checkpoint, and give their figures."""
     checked = RunSettings.checked({"model": model, "dataset": dataset, "checkpoint": checkpoint, **settings}, "analyse")
     require("train", "torch", "transformers", "sklearn")
-    from harness.trained.analyses import analyse_checkpoint
-
     with Runner(load_config()) as runner:
+        from harness.trained.analyses import analyse_checkpoint
+
         folder = Path(out or REPORTS / f"analysis_{checked.default_name()}")
         return analyse_checkpoint(runner, checked, str(without_graph) if without_graph else None, folder)
 

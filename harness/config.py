@@ -73,6 +73,7 @@ class ModelConfig(Strict):
     vision: bool = True
     max_tokens: int = Field(64, gt=0)
     min_label_mass: float = Field(0.5, gt=0, le=1)
+    thinking: bool | None = None
     # Local engines
     revision: str | None = None
     dtype: Literal["auto", "float32", "bfloat16", "float16"] = "auto"

@@ -1,6 +1,6 @@
 """The types that carry an item from a dataset to a score."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, Protocol, get_args
@@ -164,6 +164,9 @@ class Backend(Protocol):
 
     def check(self) -> None:
         """Raise if a key or a library is missing."""
+
+    def prepare(self, requests: Sequence[Request]) -> None:
+        """Load what `answer` will need for these, so that loading is not timed as answering."""
 
     def answer(self, requests: Iterable[Request]) -> Iterator[tuple[Request, Reply]]:
         """Replies as they finish. A failure of one request is an error reply; a failure of all raises."""

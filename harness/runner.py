@@ -11,6 +11,7 @@ from types import TracebackType
 from typing import Any, Self
 
 from harness.backends import DIRECT, Spread, make_backend
+from harness.backends.weights import quiet_libraries
 from harness.config import BackendName, Config, ModelConfig
 from harness.core import Backend, Reply, Request
 from harness.costs import Budget, Usage, estimated_cost
@@ -54,6 +55,7 @@ class Runner:
     ) -> None:
         if max_cost is not None and not max_cost >= 0:
             raise InputError("--max-cost must be zero or more.")
+        quiet_libraries()
         self.config, self.max_cost, self.spread = config, max_cost, spread
         self.plan = Plan() if dry_run else None
         self.stopped: str | None = None
@@ -175,6 +177,7 @@ class Runner:
         if model.backend.capabilities.holds_weights and self._loaded is not model:
             self.unload()
             self._loaded = model
+        model.backend.prepare(list(pending.values()))
         key_of = {id(request): key for key, request in pending.items()}
         budget = Budget(model.config, self.max_cost, self.spent, deque(pending.values()), self.spread.batch)
         finishes = {"refusal": 0, "error": 0}

@@ -112,6 +112,6 @@ def test_input_past_a_limit_is_refused_under_a_memory_cap():
 
 @pytest.mark.parametrize(("size", "budget"), [((30, 700), 16_000), ((10, 3000), 1_003_520), ((3000, 1), 16_000)])
 def test_a_thin_image_is_padded_until_qwen_can_resize_it(size, budget):
-    padded = pad_thin(Image.new("RGB", size), budget)
+    padded = pad_thin(Image.new("RGB", size), budget // 28**2)
     assert max(padded.size) / min(padded.size) <= min(200, budget / 28**2)
     assert (np.array(padded) == 0).all(-1).sum() == size[0] * size[1]

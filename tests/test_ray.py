@@ -38,3 +38,16 @@ def test_two_workers_equal_one_process_and_killing_one_loses_nothing(monkeypatch
     assert killed
     assert spread.manifest["spent"]["requests"] == 40
     assert chances(spread) == pytest.approx(chances(alone), abs=1e-4)
+
+
+def test_a_cascade_loads_the_model_once(cli):
+    import ray
+
+    try:
+        options = ("--dataset", "demo", "--task", "intention", "--limit", 2, "--ray-workers", 1, "--json")
+        done = cli("run", "--model", "smollm", *options)
+        assert len(ray._private.state.actors()) == 1
+    finally:
+        ray.shutdown()
+    assert done.json["spent"]["requests"] >= 4
+    assert done.err.count("Loading") == 1

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import math
+import os
 import socket
 import subprocess
 import sys
@@ -12,14 +13,16 @@ from pathlib import Path
 
 import pytest
 import tiny
-from helpers import configure, picture, posts, spawn, wait_until
+from helpers import chances, configure, picture, posts, wait_until
 from local_models import answers, assert_same, backend_of, demo_pictures, mixed_requests, request, shown
 
 import harness
+from harness.backends import vllm_engine
+from harness.backends.local import LocalBackend
 from harness.backends.openai_chat import OpenAIBackend
 from harness.backends.transformers_engine import ChatModel, PlainEngine, load_engine
 from harness.backends.transformers_shared import SharingEngine
-from harness.config import ModelConfig
+from harness.config import ModelConfig, load_config
 from harness.core import Message, Request
 from harness.reading.replies import read_reply
 from harness.reading.vocabulary import Vocabulary
@@ -45,14 +48,76 @@ def test_smolvlm_in_process_equals_transformers_and_one_bad_request_fails_alone(
         assert finishes == {too_long: "error", scored[1]: "scored"}
 
 
-def test_examples_are_served_from_the_prefix_cache():
-    configure("models", "smolvlm", backend="vllm", dtype="float32", min_label_mass=1e-9, **SMALL)
-    process = spawn("run", "--model", "smolvlm", "--dataset", "demo", "--shots", 4, "--json")
-    output, messages = process.communicate()
-    assert process.returncode == 0, messages
-    usage = json.loads(output)["usage"]
-    print(f"cached: {usage['cached_tokens']} of {usage['input_tokens']} prompt tokens")
-    assert usage["cached_tokens"] > usage["input_tokens"] / 2
+def count_images(model):
+    """Runs in the engine's process, and gives the images encoded since its last call."""
+    if not hasattr(model, "seen"):
+        model.seen = []
+        model.model.vision_model.register_forward_hook(lambda _, inputs, output: model.seen.append(len(output)))
+    seen, model.seen[:] = sum(model.seen), []
+    return seen
+
+
+def test_one_pass_per_meme(monkeypatch, folder):
+    """On the demo, or on the table of memes that MEMES names. Everything is counted from the engine's outputs."""
+    monkeypatch.setenv("VLLM_ALLOW_INSECURE_SERIALIZATION", "1")
+    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parent))
+    outputs, engines, receive, load = [], [], vllm_engine.VLLMEngine._receive, LocalBackend._load
+
+    def recorded(engine, job, prefix, output, calls):
+        outputs.append((job.request, prefix, output))
+        return receive(engine, job, prefix, output, calls)
+
+    def one_engine(backend, _):
+        if backend.model.backend != "vllm":
+            return load(backend, 5)
+        if not engines:
+            engines.append(load(backend, 5))
+            engines[0].shut_down, engines[0].close = engines[0].close, lambda: None
+        assert engines[0]._llm.reset_prefix_cache()
+        engines[0]._llm.llm_engine.reset_encoder_cache()
+        engines[0]._llm.apply_model(count_images)
+        return engines[0]
+
+    monkeypatch.setattr(vllm_engine.VLLMEngine, "_receive", recorded)
+    monkeypatch.setattr(LocalBackend, "_load", one_engine)
+    similar, memes = {"shots": 4, "select": "similar"}, os.environ.get("MEMES", "demo")
+    exist = {"prompt": "exist"}
+    try:
+        for options, most in (({}, 1.15), (exist, 1.5), (similar, 1.15), (similar | exist, 1.5)):
+            runs, options = [], options | {"limit": 32 if "MEMES" in os.environ else 6}
+            outputs.clear()
+            for backend, entry in (("transformers", {}), ("vllm", SMALL | {"max_model_len": 4096})):
+                configure("models", "smolvlm", dtype="float32", min_label_mass=1e-9, **entry)
+                runs.append(harness.run("smolvlm", memes, backend=backend, **options))
+            computed = sum(
+                len(o.prompt_token_ids) - o.num_cached_tokens + len(o.outputs[0].token_ids) - 1 for *_, o in outputs
+            )
+            prompts = [([p.digest for p in r.pictures], o.prompt_token_ids) for r, prefix, o in outputs if not prefix]
+            ideal, encoded = one_pass(prompts), sum(engines[0]._llm.apply_model(count_images))
+            images = len({digest for digests, _ in prompts for digest in digests})
+            gap = max(abs(a - b) for a, b in zip(*map(chances, runs), strict=True))
+            print(
+                f"{options}: {len(outputs)} calls, {computed} / {ideal} tokens, {encoded} / {images} images, {gap:.1e}"
+            )
+            assert computed <= most * ideal
+            assert encoded == images
+            assert gap < 1e-3
+            assert len(outputs) == len(prompts) or "prompt" in options
+    finally:
+        for engine in engines:
+            engine.shut_down()
+
+
+def one_pass(prompts, image_token=49190, image_size=64, block=32):
+    """The tokens of the prompts, less the whole blocks that an earlier one began with."""
+    seen, total = set(), 0
+    for digests, tokens in prompts:
+        patches = iter(digest for digest in digests for _ in range(image_size))
+        keys = tuple(next(patches) if token == image_token else token for token in tokens)
+        starts = {keys[:end] for end in range(block, len(keys), block)}
+        total += len(keys) - block * len(starts & seen)
+        seen |= starts
+    return total
 
 
 @contextlib.contextmanager
@@ -108,14 +173,63 @@ def test_qwens_architecture_is_shared_exactly_and_equals_vllm(folder):
         assert_same(shared, answers(vllm, requests), 1e-3)
 
 
-def test_the_qwen_entry_runs_on_both_backends(folder):
-    entry = {"model": tiny.qwen_vl(folder / "qwen"), "dtype": "float32", "max_tokens": 4}
+@pytest.mark.parametrize(("name", "kind"), [("qwen2.5-vl", None), ("qwen3-vl", "qwen3_vl"), ("qwen3.5", "qwen3_5")])
+def test_the_qwen_entries_run_on_both_backends(name, kind, folder):
+    model = tiny.newer_qwen_vl(kind, folder / "qwen") if kind else tiny.qwen_vl(folder / "qwen")
+    # vLLM's CPU kernels for linear attention take only bfloat16.
+    dtype, tolerance = ("bfloat16", 0.1) if kind == "qwen3_5" else ("float32", 1e-3)
     masses = []
     for backend, options in (("vllm", SMALL), ("transformers", {})):
-        configure("models", "qwen2.5-vl", **entry, **options)
-        run = harness.run("qwen2.5-vl", "demo", backend=backend, limit=3, shots=2)
+        configure("models", name, model=model, dtype=dtype, max_tokens=4, **options)
+        run = harness.run(name, "demo", backend=backend, limit=3, shots=2)
         masses.append([math.log(record.details["label_mass"]) for record in run.records])
-    assert masses[0] == pytest.approx(masses[1], abs=1e-3)
+    assert masses[0] == pytest.approx(masses[1], abs=tolerance)
+
+
+def test_a_vision_models_label_logits_are_float32(folder, monkeypatch):
+    monkeypatch.setenv("VLLM_ALLOW_INSECURE_SERIALIZATION", "1")
+    with contextlib.closing(backend_of(tiny.qwen_vl(folder), "vllm", dtype="bfloat16", **SMALL)) as backend:
+        answers(backend, [request("Hello. ")])
+        dtypes = backend._engine._llm.apply_model(lambda model: str(model.language_model.logits_processor.head_dtype))
+    assert dtypes == ["torch.float32"]
+
+
+def test_long_rope_equals_transformers_on_both_sides_of_its_switch(folder):
+    rope = {"rope_parameters": tiny.long_rope(64) | {"rope_theta": 1e4}, "original_max_position_embeddings": 64}
+    model = tiny.chat_model("phi3", folder, **rope)
+    requests = mixed_requests()
+    with contextlib.closing(backend_of(model, "vllm", vision=False, **SMALL)) as backend:
+        replies = answers(backend, requests)
+    assert min(reply.input_tokens for reply in replies) < 64 < max(reply.input_tokens for reply in replies)
+    assert_same(replies, answers(backend_of(model, vision=False), requests), 1e-3)
+
+
+@pytest.mark.skipif("PHI4_CODE" not in os.environ, reason="needs a folder with the Python files of Phi-4's repository")
+def test_the_phi_4_entry_runs_with_its_adapter(folder):
+    options = {"load_format": "dummy", "skip_mm_profiling": True, "max_lora_rank": 8} | SMALL["engine"]
+    model = tiny.phi_4(folder / "phi", Path(os.environ["PHI4_CODE"]))
+    configure("models", "phi-4", model=model, dtype="bfloat16", engine=options)
+    asked = request("Look:\n", shown(picture("red.png", "red")), "\nWhat is it? ")
+    with contextlib.closing(LocalBackend("phi-4", load_config().model("phi-4"), folder)) as backend:
+        (adapted,) = answers(backend, [asked])
+        assert backend._engine._llm.model_config.max_model_len == 4096
+        backend._engine._adapter = None
+        (plain,) = answers(backend, [asked])
+    assert adapted.input_tokens == plain.input_tokens > 512
+    assert adapted.scores != plain.scores
+
+
+def test_an_overflow_in_float16_is_an_error_that_says_so(folder):
+    model = tiny.overflowing(folder)
+    with contextlib.closing(backend_of(model, "vllm", vision=False, dtype="float16", **SMALL)) as backend:
+        replies = dict(backend.answer([request("Hello. "), request("Hello. ", choices=())]))
+    assert [(reply.finish, "overflow" in reply.text) for reply in replies.values()] == [("error", True)] * 2
+
+
+def test_a_failed_start_gives_the_engines_own_cause(folder):
+    model = tiny.chat_model("llama", folder, max_position_embeddings=1 << 20)
+    with pytest.raises(harness.InputError, match=r"lower max_model_len.*KV cache is needed"):
+        answers(backend_of(model, "vllm", vision=False, engine=SMALL["engine"]), [request("Hello. ")])
 
 
 def test_one_bos_and_none_of_the_checkpoints_sampling_defaults(folder):

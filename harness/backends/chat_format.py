@@ -11,14 +11,13 @@ from PIL import Image, ImageOps
 
 from harness import images
 from harness.backends.spellings import Edges, SpellingTree
-from harness.backends.weights import source
+from harness.backends.weights import model_file, source
 from harness.config import ModelConfig
 from harness.core import Picture, Reply, Request
 from harness.errors import InputError
 from harness.files import well_formed
 
 _PROMPT_END_CHARACTERS = 12
-_QWEN_PATCH = 28
 _QWEN_LONGEST_RATIO = 100
 
 
@@ -37,12 +36,15 @@ class Chat:
 
 class ChatFormat:
     def __init__(self, model: ModelConfig) -> None:
-        from transformers import AutoProcessor, AutoTokenizer
+        from transformers import AutoProcessor, AutoTokenizer, TokenizersBackend
 
         self.model = model
         self.source = source(model.model, model.revision or "main") | {"trust_remote_code": model.trust_remote_code}
         self._structured = model.vision and model.image_placeholder is None
-        self.processor = (AutoProcessor if self._structured else AutoTokenizer).from_pretrained(**self.source)
+        loader = AutoProcessor if self._structured else AutoTokenizer
+        if model.image_placeholder and model_file(model.model, model.revision, "tokenizer.json"):
+            loader = TokenizersBackend  # the file as it is: the class that Phi-4 names would split text as GPT-2 does
+        self.processor = loader.from_pretrained(**self.source)
         if self._structured and not hasattr(self.processor, "image_processor"):
             raise InputError(f"{model.model} takes no images. Set vision = false in its harness.toml entry.")
         if not self.processor.chat_template:
@@ -51,9 +53,9 @@ class ChatFormat:
         self.tokenizer = copy.deepcopy(self.processor.tokenizer) if self._structured else self.processor
         control = {*self.tokenizer.all_special_tokens, *self.tokenizer.get_added_vocab()}
         patterns = [re.escape(t) for t in control if len(t) > 1 and not t[0].isalnum() and not t.isspace()]
-        if model.image_placeholder:
-            patterns.append(re.escape(model.image_placeholder).replace(r"\{n\}", r"\d+"))
-        self._control = re.compile(f"(?=(?:{'|'.join(patterns) or '(?!)'})).", re.DOTALL)
+        placeholder = re.escape(model.image_placeholder or "").replace(r"\{n\}", r"\d+") or "(?!)"
+        self._placeholder = re.compile(f"({placeholder})")
+        self._control = re.compile(f"(?=(?:{'|'.join([*patterns, placeholder])})).", re.DOTALL)
         self._tree = lru_cache(maxsize=256)(lambda end, words: SpellingTree(self.encode, end, words))
 
     def encode(self, text: str) -> list[int]:
@@ -76,25 +78,29 @@ class ChatFormat:
                     content.append({"type": "text", "text": placeholder} if placeholder else {"type": "image"})
             flat: Any = content if self._structured else "".join(part["text"] for part in content)
             conversation.append({"role": message.role, "content": flat})
-        text = self.processor.apply_chat_template(conversation, tokenize=False, add_generation_prompt=True)
+        text = self.processor.apply_chat_template(
+            conversation, tokenize=False, add_generation_prompt=True, enable_thinking=bool(self.model.thinking)
+        )
         tree = self._tree(text[-_PROMPT_END_CHARACTERS:], request.choices) if request.choices else None
-        return Chat(text, self.encode(text), escaped, tree)
+        # A placeholder is plain text to the tokenizer, and must not merge with what is around it.
+        tokens = [token for piece in self._placeholder.split(text) for token in self.encode(piece)]
+        return Chat(text, tokens, escaped, tree)
 
     def image(self, picture: Picture) -> Image.Image:
         image = images.pixels(picture)
-        return fit_for_qwen(image, self.model.max_pixels) if self.model.max_pixels else image
+        if not self.model.max_pixels:
+            return image
+        from qwen_vl_utils import fetch_image
+
+        patch = getattr(getattr(self.processor, "image_processor", None), "patch_size", 14)
+        padded = pad_thin(image, self.model.max_pixels // (2 * patch) ** 2)  # a token covers two patches each way
+        fitted: Image.Image = fetch_image({"image": padded, "max_pixels": self.model.max_pixels}, patch)
+        return fitted
 
 
-def fit_for_qwen(image: Image.Image, max_pixels: int) -> Image.Image:
-    from qwen_vl_utils import fetch_image
-
-    fitted: Image.Image = fetch_image({"image": pad_thin(image, max_pixels), "max_pixels": max_pixels})
-    return fitted
-
-
-def pad_thin(image: Image.Image, max_pixels: int) -> Image.Image:
+def pad_thin(image: Image.Image, most_tokens: int) -> Image.Image:
     """White margins for an image so thin that Qwen's resize would reject it or round a side to nothing."""
-    ratio = min(_QWEN_LONGEST_RATIO, max_pixels // _QWEN_PATCH**2 - 1)
+    ratio = min(_QWEN_LONGEST_RATIO, most_tokens - 1)
     side = math.ceil(max(image.size) / ratio)
     if min(image.size) >= side:
         return image

@@ -9,8 +9,9 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from harness import images
+from harness.backends.load_errors import brief, explain
 from harness.backends.spellings import SPELLINGS_VERSION
-from harness.backends.weights import brief, resolve_dtype, resolve_revision
+from harness.backends.weights import can_think, resolve_dtype, resolve_revision, switch_point
 from harness.config import ModelConfig
 from harness.core import Capabilities, Reply, Request
 from harness.errors import InputError, Stopped, require
@@ -55,20 +56,32 @@ class LocalBackend:
     def fingerprint(self) -> dict[str, Any]:
         from importlib.util import find_spec
 
-        return self.pinned.model_dump(include={*_SHAPING_SETTINGS, "revision", "dtype", "max_model_len"}) | {
+        pinned = self.pinned
+        source = pinned.model, pinned.revision
+        # Only for the models that they concern, so that other models' stored replies are found.
+        special = {
+            "no_thinking": not pinned.thinking and can_think(*source),
+            "switch_point": pinned.backend == "vllm" and switch_point(*source),
+        }
+        return pinned.model_dump(include={*_SHAPING_SETTINGS, "revision", "dtype", "max_model_len"}) | {
             "image_library": "torchvision" if find_spec("torchvision") else "pillow",  # they resize differently
             "pixels": images.PIXELS_VERSION,
             "spellings": SPELLINGS_VERSION,
             "sampling": {"top_p": 1, "top_k": None, "repetition_penalty": 1},
+            **{name: value for name, value in special.items() if value},
         }
 
-    def answer(self, requests: Iterable[Request]) -> Iterator[tuple[Request, Reply]]:
-        ordered = in_prefix_order(requests)
-        most_images = max([self.most_images, *(len(request.pictures) for request in ordered)])
+    def prepare(self, requests: Sequence[Request]) -> None:
+        most_images = max([self.most_images, *(len(request.pictures) for request in requests)])
         if self._engine is None or self._engine.most_images < most_images:
             self.close()
             self._engine = self._load(most_images)
-        yield from self._engine.answer(ordered)
+
+    def answer(self, requests: Iterable[Request]) -> Iterator[tuple[Request, Reply]]:
+        if ordered := in_prefix_order(requests):
+            self.prepare(ordered)
+            assert self._engine
+            yield from self._engine.answer(ordered)
 
     def _load(self, most_images: int) -> Engine:
         say(f"Loading {self.model.model} ({self.model.backend}, {self.pinned.dtype})")
@@ -84,8 +97,7 @@ class LocalBackend:
         except InputError:
             raise
         except Exception as error:
-            advice = " Without a GPU, try --backend transformers." if self.model.backend == "vllm" else ""
-            raise InputError(f"Model '{self.name}' could not be loaded ({brief(error)}).{advice}") from error
+            raise InputError(f"Model '{self.name}' could not be loaded. {explain(error)}") from error
 
     def close(self) -> None:
         if self._engine is not None:
@@ -123,3 +135,9 @@ class PromptTooLong(Exception):
             f"the prompt needs {needed} tokens, images included, and the model allows {allowed}. "
             "Use fewer shots or raise max_model_len."
         )
+
+
+class NotFinite(ArithmeticError):
+    def __init__(self, dtype: str) -> None:
+        advice = ': its values overflow. Set dtype = "float32" in its harness.toml entry' if dtype == "float16" else ""
+        super().__init__(f"the model's output is not finite (NaN) in {dtype}{advice}.")

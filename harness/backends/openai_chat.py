@@ -7,7 +7,7 @@ import os
 import queue
 import threading
 import time
-from collections.abc import AsyncIterator, Iterable, Iterator
+from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from dataclasses import replace
 from typing import Any
@@ -38,10 +38,14 @@ class OpenAIBackend:
 
     def fingerprint(self) -> dict[str, Any]:
         settings = self.model.model_dump(include={"model", "revision", "image_detail", "parameters", "unsupported"})
+        settings |= {} if self.model.thinking is None else {"thinking": self.model.thinking}
         return {"backend": "openai", "server": self.base_url, "pixels": images.PIXELS_VERSION, **settings}
 
     def check(self) -> None:
         self.key()
+
+    def prepare(self, requests: Sequence[Request]) -> None:
+        self.check()
 
     def close(self) -> None:
         """Connections last for one `answer`."""

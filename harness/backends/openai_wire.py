@@ -61,6 +61,8 @@ def request_body(model: ModelConfig, request: Request) -> tuple[dict[str, Any], 
     }
     if request.choices and "logprobs" not in model.unsupported:
         body |= {"logprobs": True, "top_logprobs": TOP_LOGPROBS}
+    if model.thinking is not None:
+        body["chat_template_kwargs"] = {"enable_thinking": model.thinking}
     for name, value in model.parameters.items():
         if name != "top_logprobs" or name in body:
             body[name] = value

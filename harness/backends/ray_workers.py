@@ -2,57 +2,63 @@
 
 import logging
 import os
-import pickle
 import socket
 import sys
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import redirect_stdout
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from harness.backends.load_errors import brief
 from harness.backends.local import LocalBackend, in_prefix_order
-from harness.backends.weights import brief, quiet_libraries, resolve_dtype
+from harness.backends.weights import quiet_libraries, resolve_dtype
 from harness.config import ModelConfig
 from harness.core import Reply, Request
 from harness.errors import InputError, Stopped, require
+from harness.progress import say
 
 _CHUNK = {"transformers": 8, "vllm": 128}  # the most that a dying worker's successor does again
 _RESTARTS = 5
 
 
 class _Worker:
-    def __init__(self, name: str, model: ModelConfig, store: Path, driver: str, most_images: int) -> None:
+    def __init__(self, name: str, model: ModelConfig, store: Path, driver: str) -> None:
         quiet_libraries()
         # SQLite cannot be shared between machines.
         cache = store if socket.gethostname() == driver else Path(tempfile.mkdtemp(prefix="meme-harness-"))
         self._backend = LocalBackend(name, model, cache)
-        self._backend.pinned, self._backend.most_images = model, most_images
+        self._backend.pinned = model
 
-    def __call__(self, batch: dict[str, Any]) -> Iterator[dict[str, list[bytes]]]:
-        for chunk in batch["chunk"]:
-            numbered = pickle.loads(chunk)
-            numbers = {id(request): number for number, request in numbered}
-            outcome: Any
-            try:
-                outcome = [(numbers[id(r)], reply) for r, reply in self._backend.answer(r for _, r in numbered)]
-            except (InputError, Stopped) as error:
-                outcome = error
-            yield {"outcome": [pickle.dumps(outcome)]}
+    def answer(self, requests: list[Request], most_images: int) -> list[Reply] | Exception:
+        """With no requests, it only loads the model."""
+        self._backend.most_images = most_images
+        try:
+            self._backend.prepare(requests)
+            replies = {id(request): reply for request, reply in self._backend.answer(requests)}
+        except (InputError, Stopped) as error:
+            return error
+        return [replies[id(request)] for request in requests]
+
+    def close(self) -> None:
+        self._backend.close()
 
 
 class RayBackend(LocalBackend):
+    """Its actors keep the model from one `answer` to the next."""
+
     def __init__(self, name: str, model: ModelConfig, store: Path, workers: int) -> None:
         require("ray", "ray")
         super().__init__(name, model, store)
         self._workers = workers
+        self._actors: list[Any] = []
 
     @cached_property
     def _ray(self) -> Any:
         quiet_libraries()
         import ray
-        import ray.data
 
         if not ray.is_initialized():
             local = {} if os.environ.get("RAY_ADDRESS") else {"include_dashboard": False}
@@ -61,9 +67,6 @@ class RayBackend(LocalBackend):
                     ray.init(log_to_driver=False, logging_level=logging.ERROR, **local)
             except (ConnectionError, ValueError) as error:
                 raise InputError(f"Ray cannot be reached ({brief(error)}). Check RAY_ADDRESS.") from None
-        logging.getLogger("ray.data").setLevel(logging.ERROR)
-        context = ray.data.DataContext.get_current()
-        context.enable_progress_bars = context.print_on_execution_start = False
         return ray
 
     def _resources(self) -> dict[str, int]:
@@ -85,31 +88,50 @@ class RayBackend(LocalBackend):
         task = self._ray.remote(resolve_dtype).options(**self._resources())
         return str(self._ray.get(task.remote("auto", self.model.device)))
 
-    def answer(self, requests: Iterable[Request]) -> Iterator[tuple[Request, Reply]]:
-        ordered, size = in_prefix_order(requests), _CHUNK[self.model.backend]
-        numbered = list(enumerate(ordered))
-        chunks = [{"chunk": pickle.dumps(numbered[start : start + size])} for start in range(0, len(ordered), size)]
+    def prepare(self, requests: Sequence[Request]) -> None:
+        self.most_images = max([self.most_images, *(len(request.pictures) for request in requests)])
+        wanted = min(self._workers, -(-len(requests) // _CHUNK[self.model.backend])) - len(self._actors)
+        if wanted <= 0:
+            return
+        say(f"Loading {self.model.model} on {wanted} Ray workers")
         folder = Path(self.model.model)
         model = self.pinned.model_copy(update={"model": str(folder.resolve())} if folder.is_dir() else {})
-        most_images = max([self.most_images, *(len(request.pictures) for request in ordered)])
-        ray, resources = self._ray, self._resources()
-        answers = ray.data.from_items(chunks, override_num_blocks=len(chunks)).map_batches(
-            _Worker,
-            fn_constructor_args=(self.name, model, self.store.resolve(), socket.gethostname(), most_images),
-            compute=ray.data.ActorPoolStrategy(size=min(self._workers, len(chunks)), max_tasks_in_flight_per_actor=1),
-            batch_size=None,
-            max_restarts=_RESTARTS,
-            max_task_retries=_RESTARTS,
-            **resources,
-        )
+        actor = self._ray.remote(max_restarts=_RESTARTS, max_task_retries=_RESTARTS, **self._resources())(_Worker)
+        new = [actor.remote(self.name, model, self.store.resolve(), socket.gethostname()) for _ in range(wanted)]
+        self._actors += new
+        for loading in [each.answer.remote([], self.most_images) for each in new]:
+            self._result(loading)
+
+    def answer(self, requests: Iterable[Request]) -> Iterator[tuple[Request, Reply]]:
+        ordered, size = in_prefix_order(requests), _CHUNK[self.model.backend]
+        self.prepare(ordered)
+        chunks = deque(ordered[start : start + size] for start in range(0, len(ordered), size))
+        idle = list(self._actors)
+        busy: dict[Any, tuple[Any, list[Request]]] = {}
+        while chunks or busy:
+            while chunks and idle:
+                actor, chunk = idle.pop(), chunks.popleft()
+                busy[actor.answer.remote(chunk, self.most_images)] = actor, chunk
+            (finished,), _ = self._ray.wait(list(busy))
+            actor, chunk = busy.pop(finished)
+            idle.append(actor)
+            yield from zip(chunk, self._result(finished), strict=True)
+
+    def _result(self, call: Any) -> list[Reply]:
         try:
-            for batch in answers.iter_batches(batch_size=None, prefetch_batches=0):
-                for outcome in map(pickle.loads, batch["outcome"]):
-                    if isinstance(outcome, Exception):
-                        raise outcome
-                    yield from ((ordered[number], reply) for number, reply in outcome)
-        except ray.exceptions.RayError as error:
+            outcome = self._ray.get(call)
+        except self._ray.exceptions.RayError as error:
             raise Stopped(f"Ray's workers failed ({brief(error)}).") from None
+        if isinstance(outcome, Exception):
+            raise outcome
+        return list(outcome)
+
+    def close(self) -> None:
+        actors, self._actors = self._actors, []
+        if actors:  # vLLM's own processes would outlive a killed worker
+            self._ray.wait([actor.close.remote() for actor in actors], num_returns=len(actors), timeout=30)
+        for actor in actors:
+            self._ray.kill(actor)
 
 
 def _node_cpus(ray: Any) -> float:

@@ -1,6 +1,7 @@
 """transformers: loading a chat model, and the plain pass that suits any architecture."""
 
 import copy
+import inspect
 import math
 from collections.abc import Iterator, Sequence
 from itertools import groupby
@@ -12,9 +13,9 @@ from transformers import AutoModelForCausalLM, AutoModelForImageTextToText, Gene
 from transformers.utils import logging
 
 from harness.backends.chat_format import Chat, ChatFormat
-from harness.backends.local import Engine, PromptTooLong, isolating
+from harness.backends.local import Engine, NotFinite, PromptTooLong, isolating
 from harness.backends.spellings import Edges
-from harness.backends.weights import resolve_device
+from harness.backends.weights import download_weights, resolve_device
 from harness.config import ModelConfig
 from harness.core import Reply, Request
 
@@ -28,6 +29,7 @@ class ChatModel:
         self.config = config
         self.format = ChatFormat(config)
         self.device = torch.device(resolve_device(config.device))
+        download_weights(config.model, config.revision or "main")
         logging.disable_progress_bar()
         loader = AutoModelForImageTextToText if config.vision else AutoModelForCausalLM
         self.network = loader.from_pretrained(
@@ -47,6 +49,10 @@ class ChatModel:
             raise PromptTooLong(needed, self.max_length)
         return int(self.max_length - prompt_length)
 
+    def check_finite(self, values: torch.Tensor) -> None:
+        if not values.isfinite().all():
+            raise NotFinite(self.config.dtype)
+
     def written(self, tokens: list[int], chat: Chat, prompt_length: int, cached: int = 0) -> Reply:
         end = next((i for i, token in enumerate(tokens) if token in self.end_tokens), None)
         return Reply(
@@ -59,14 +65,24 @@ class ChatModel:
         )
 
 
+def sharp_logits(head: Any, states: torch.Tensor, logits: torch.Tensor, tokens: list[int]) -> torch.Tensor:
+    """These tokens' logits again in float32: rounded to 16 bits they tie many items, which blunts the AUC."""
+    if logits.dtype == torch.float32 or not head.weight.is_floating_point():
+        return logits.float()
+    logits, bias = logits.float(), None if head.bias is None else head.bias[tokens].float()
+    logits[..., tokens] = torch.nn.functional.linear(states.float(), head.weight[tokens].float(), bias)
+    return logits
+
+
 class Sampler:
     """Each request draws from its own generator, so its text does not depend on its batch."""
 
-    def __init__(self, request: Request) -> None:
-        self._temperature = request.temperature
+    def __init__(self, request: Request, model: ChatModel) -> None:
+        self._temperature, self._model = request.temperature, model
         self._generator = torch.Generator().manual_seed(request.seed)
 
     def __call__(self, logits: torch.Tensor) -> int:
+        self._model.check_finite(logits.max())
         if self._temperature == 0:
             return int(logits.argmax())
         weights = (logits.float().cpu() / self._temperature).softmax(-1)
@@ -111,24 +127,31 @@ class PlainEngine:
         self._model.room(length, chat)
         if hasattr(self._model.network.base_model, "rope_deltas"):  # Qwen would keep the last image's offset
             self._model.network.base_model.rope_deltas = None
-        prompt = self._model.network(**inputs, use_cache=True)
+        tree, network = chat.spellings, self._model.network
+        watched = sorted({token for tokens in tree.branches.values() for token in tokens})
+        last_only = {"logits_to_keep": 1} if "logits_to_keep" in inspect.signature(network.forward).parameters else {}
         edges: Edges = {}
-        while paths := chat.spellings.worth_scoring(edges):
-            for path in paths:
-                output = prompt
-                if path:
-                    tokens = torch.tensor([path], device=self._model.device)
-                    output = self._model.network(input_ids=tokens, cache=copy.deepcopy(prompt.cache))
-                following = chat.spellings.branches[path]
-                probabilities = output.logits[0, -1].float().softmax(-1)[following]
-                edges[path] = dict(zip(following, probabilities.tolist(), strict=True))
+        # A hook, since some models scale or cap their logits after the output layer.
+        with network.get_output_embeddings().register_forward_hook(
+            lambda head, states, logits: sharp_logits(head, states[0], logits, watched)
+        ):
+            prompt = network(**inputs, use_cache=True, **last_only)
+            while paths := tree.worth_scoring(edges):
+                for path in paths:
+                    output = prompt
+                    if path:
+                        tokens = torch.tensor([path], device=self._model.device)
+                        output = network(input_ids=tokens, cache=copy.deepcopy(prompt.cache), **last_only)
+                    probabilities = output.logits[0, -1].softmax(-1)[tree.branches[path]]
+                    self._model.check_finite(probabilities)
+                    edges[path] = dict(zip(tree.branches[path], probabilities.tolist(), strict=True))
         return [chat.scored(edges, length)]
 
     @torch.inference_mode()
     def _generate(self, batch: Sequence[Request]) -> list[Reply]:
         chats, inputs = self._inputs(batch)
         width = inputs["input_ids"].shape[1]
-        samplers = [Sampler(request) for request in batch]
+        samplers = [Sampler(request, self._model) for request in batch]
 
         def force_choice(_: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
             forced = torch.full_like(scores, -math.inf)

@@ -10,12 +10,12 @@ import torch
 
 from harness.backends.chat_format import Chat
 from harness.backends.cpu_kernels import speed_up
+from harness.backends.load_errors import brief
 from harness.backends.local import isolating
 from harness.backends.spellings import Edges
 from harness.backends.token_tree import ROOT, Token, TokenTree
-from harness.backends.transformers_engine import ChatModel, Sampler
+from harness.backends.transformers_engine import ChatModel, Sampler, sharp_logits
 from harness.backends.vision_features import VisionFeatures
-from harness.backends.weights import brief
 from harness.core import Reply, Request
 from harness.errors import InputError
 
@@ -84,7 +84,6 @@ class SharingEngine:
                 yield request, Reply(brief(error), "error")
                 continue
             new = len(job.tokens) - _shared_length(previous, job.tokens)
-            new += len(job.chat.spellings.next_pass({})) if job.chat.spellings else 0
             limit = self._budget if request.choices else 8 * self._budget
             other_kind = any(bool(other.request.choices) != bool(request.choices) for other in batch.values())
             if other_kind or size + new > limit or len(batch) == _WRITTEN_AT_ONCE:
@@ -145,7 +144,7 @@ class SharingEngine:
         return replies
 
     def _score(self, jobs: Sequence[_Job], tips: list[int], cached: list[int]) -> list[Reply]:
-        """Spellings can outnumber a prompt's own tokens, so those that begin hopelessly are not followed."""
+        """Spellings can outnumber a prompt's own tokens, so only those that begin well are followed."""
         trees = [job.chat.spellings for job in jobs if job.chat.spellings]
         nodes: list[dict[tuple[int, ...], int]] = [{(): tip} for tip in tips]
         edges: list[Edges] = [{} for _ in jobs]
@@ -162,16 +161,13 @@ class SharingEngine:
     def _probabilities(self, states: torch.Tensor, following: list[list[int]]) -> list[float]:
         rows = [row for row, tokens in enumerate(following) for _ in tokens]
         columns = [token for tokens in following for token in tokens]
-        logits = self._head(states).float()
-        # The labels' own logits again in float32: rounded to bfloat16 they tie many items, which blunts the AUC.
-        logits[rows, columns] = (states[rows].float() * self._head.weight[columns].float()).sum(-1)
+        logits = sharp_logits(self._head, states, self._head(states), sorted(set(columns)))
         chosen = logits[rows, columns] - logits.logsumexp(-1)[rows]
-        if not chosen.isfinite().all():
-            raise ArithmeticError(f"the model's output is not finite in {self._model.config.dtype}")
+        self._model.check_finite(chosen)
         return [math.exp(value) for value in chosen.tolist()]
 
     def _write(self, jobs: Sequence[_Job], tips: list[int], cached: list[int]) -> list[Reply]:
-        samplers = [Sampler(job.request) for job in jobs]
+        samplers = [Sampler(job.request, self._model) for job in jobs]
         written: list[list[int]] = [[] for _ in jobs]
         live = dict(enumerate(tips))
         while live:

@@ -1,155 +1,203 @@
-"""vLLM in this process."""
+"""vLLM in this process, fed as a stream so that it never waits for an image or for the end of a batch."""
 
+import gc
 import math
-import os
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from pathlib import Path
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, field
+from functools import lru_cache
+from itertools import count
 from typing import Any
 
-from vllm import LLM, SamplingParams
-from vllm.lora.request import LoRARequest
+from vllm import SamplingParams
+from vllm.sampling_params import RequestOutputKind
 from vllm.v1.engine.exceptions import EngineDeadError
 
-from harness.backends.chat_format import ChatFormat
-from harness.backends.local import isolating
-from harness.backends.spellings import Edges
-from harness.backends.weights import brief
-from harness.config import ModelConfig, overlay
-from harness.core import Reply, Request
+from harness.backends import vllm_start
+from harness.backends.chat_format import Chat, ChatFormat
+from harness.backends.load_errors import brief
+from harness.backends.local import NotFinite
+from harness.backends.spellings import Edges, Path
+from harness.backends.weights import download_weights, switch_point
+from harness.config import ModelConfig
+from harness.core import Picture, Reply, Request
 from harness.errors import InputError, Stopped
 
-# Scoring returns to each prompt several times, so a batch must fit in the prefix cache.
-_SCORED_AT_ONCE = 32
-_GENERATED_AT_ONCE = 128
-_NEUTRAL = {"top_p": 1.0, "top_k": 0, "min_p": 0.0, "repetition_penalty": 1.0}
+_IN_FLIGHT = 128
+_DECODED_AHEAD = 16
+_DECODING_THREADS = 4
+_MOST_TOKEN_IDS = 256  # vLLM's cap on logprob_token_ids
+_COMMON = {"top_p": 1.0, "top_k": 0, "min_p": 0.0, "repetition_penalty": 1.0}
 
 
-def engine_options(model: ModelConfig, most_images: int) -> dict[str, Any]:
-    revision = None if Path(model.model).is_dir() else model.revision
-    options: dict[str, Any] = {
-        "model": model.model,
-        "revision": revision,
-        "tokenizer_revision": revision,
-        "code_revision": revision,
-        "dtype": model.dtype,
-        "trust_remote_code": model.trust_remote_code,
-        "tokenizer_mode": "hf",
-        "generation_config": "vllm",  # never the checkpoint's own sampling defaults
-        "enable_prefix_caching": True,
-        "enable_lora": model.vision_adapter is not None,
-        "tensor_parallel_size": model.tensor_parallel_size,
-    }
-    if model.max_model_len:
-        options["max_model_len"] = model.max_model_len
-    if model.vision:
-        options["limit_mm_per_prompt"] = {"image": most_images, "video": 0}
-        options["mm_processor_kwargs"] = model.processor | (
-            {"max_pixels": model.max_pixels} if model.max_pixels else {}
-        )
-    return overlay(options, model.engine)
-
-
-def vision_adapter(model: ModelConfig) -> Any:
-    if model.vision_adapter is None:
-        return None
-    from huggingface_hub import snapshot_download
-
-    local = Path(model.model).is_dir()
-    patterns = [f"{model.vision_adapter}/*"]
-    root = model.model if local else snapshot_download(model.model, revision=model.revision, allow_patterns=patterns)
-    folder = Path(root) / model.vision_adapter
-    if not folder.is_dir():
-        raise InputError(f"{model.model} has no vision adapter '{model.vision_adapter}'.")
-    return LoRARequest("vision", 1, str(folder))
-
-
-@contextmanager
-def _children_print_to_stderr() -> Iterator[None]:
-    """The engine's processes inherit standard output, which must hold nothing but our results."""
-    saved = os.dup(1)
-    os.dup2(2, 1)
-    try:
-        yield
-    finally:
-        os.dup2(saved, 1)
-        os.close(saved)
+@dataclass(eq=False)
+class _Job:
+    request: Request
+    chat: Chat
+    media: dict[str, Any]
+    edges: Edges = field(default_factory=dict)
+    calls: int = 0  # in the engine now
+    counts: dict[str, int] = field(default_factory=dict)
+    failure: Reply | None = None
 
 
 class VLLMEngine:
+    """With LongRoPE, vLLM encodes positions by the engine's length and transformers by the prompt's. So that a reply
+    depends on its request alone, short and long requests go to engines of their own, one after the other."""
+
     def __init__(self, model: ModelConfig, most_images: int) -> None:
+        vllm_start.check_hardware()
         self.most_images: float = max(1, most_images)
-        self._format = ChatFormat(model)
-        self._adapter = vision_adapter(model)
-        with _children_print_to_stderr():
-            self._llm = LLM(**engine_options(model, max(1, most_images)))
+        self._model, self._format = model, ChatFormat(model)
+        download_weights(model.model, model.revision or "main")
+        self._adapter = vllm_start.vision_adapter(model)
+        short = switch_point(model.model, model.revision)
+        self._short = short if short and short < (model.max_model_len or math.inf) else None
+        self._numbers = count()
+        self._llm: Any = None
+        self._long = self._likely_long(most_images)
+        self._use(self._long)
+
+    def _likely_long(self, images: int) -> bool:
+        return self._short is not None and images > 1
+
+    def _use(self, long: bool) -> None:
+        if self._llm is None or long != self._long:
+            self.close()
+            length = self._model.max_model_len if long or self._short is None else self._short
+            model = self._model.model_copy(update={"max_model_len": length})
+            self._llm, self._long = vllm_start.start(model, int(self.most_images)), long
 
     def close(self) -> None:
-        self._llm.llm_engine.engine_core.shutdown()
+        if self._llm is not None:
+            self._llm.llm_engine.engine_core.shutdown()
+            self._llm = None
+            gc.collect()
 
     def answer(self, requests: Sequence[Request]) -> Iterator[tuple[Request, Reply]]:
-        for work, size, chosen in (
-            (self._score, _SCORED_AT_ONCE, [request for request in requests if request.choices]),
-            (self._generate, _GENERATED_AT_ONCE, [request for request in requests if not request.choices]),
-        ):
-            for start in range(0, len(chosen), size):
-                yield from isolating(work, chosen[start : start + size])
+        # Requests about one image become neighbours, while the engine still has its features.
+        ordered = sorted(requests, key=lambda request: [picture.digest for picture in request.pictures])
+        long, misplaced = self._likely_long(max(len(request.pictures) for request in ordered)), []
+        self._use(long)
+        for request, reply in self._stream(ordered):
+            if self._short and long != self._needs_long(reply):
+                misplaced.append(request)
+            else:
+                yield request, reply
+        if misplaced:
+            self._use(not long)
+            yield from self._stream(misplaced)
 
-    def _prompts(self, batch: Sequence[Request]) -> tuple[list[Any], list[dict[str, Any]]]:
-        chats = [self._format.render(request) for request in batch]
-        pictures = {picture.digest: picture for request in batch for picture in request.pictures}
-        pixels = {digest: self._format.image(picture) for digest, picture in pictures.items()}
-        prompts: list[dict[str, Any]] = [{"prompt_token_ids": chat.tokens} for chat in chats]
-        for prompt, request in zip(prompts, batch, strict=True):
-            if digests := [picture.digest for picture in request.pictures]:
-                prompt["multi_modal_data"] = {"image": [pixels[digest] for digest in digests]}
-                # vLLM trusts these in place of hashing the pixels; they are content hashes, so that is safe.
-                prompt["multi_modal_uuids"] = {"image": digests}
-        return chats, prompts
+    def _needs_long(self, reply: Reply) -> bool:
+        if reply.finish == "error":
+            return self._long or "maximum" in reply.text
+        return reply.input_tokens + max(reply.output_tokens, 1) >= (self._short or 0)
 
-    def _run(self, prompts: list[dict[str, Any]], sampling: list[Any]) -> list[Any]:
-        adapters = [self._adapter if "multi_modal_data" in prompt else None for prompt in prompts]
+    def _stream(self, requests: Sequence[Request]) -> Iterator[tuple[Request, Reply]]:
+        engine, waiting = self._llm.llm_engine, deque(requests)
+        calls: dict[str, tuple[_Job, Path]] = {}
+        threads = ThreadPoolExecutor(_DECODING_THREADS)
+        room = (_DECODED_AHEAD + 1) * int(self.most_images)
+        decoded = lru_cache(room)(lambda picture: threads.submit(self._format.image, picture))
         try:
-            return list(self._llm.generate(prompts, sampling, lora_request=adapters, use_tqdm=False))
+            while waiting or calls:
+                while waiting and len(calls) < _IN_FLIGHT:
+                    for position in range(min(_DECODED_AHEAD, len(waiting))):
+                        for picture in waiting[position].pictures:
+                            decoded(picture)
+                    request = waiting.popleft()
+                    if failure := _failure_of(lambda request=request: self._send(self._job(request, decoded), calls)):  # type: ignore[misc]
+                        yield request, failure
+                for output in engine.step() if calls else ():
+                    job, prefix = calls.pop(output.request_id)
+                    if reply := self._receive(job, prefix, output, calls):
+                        yield job.request, reply
         except EngineDeadError as error:
+            calls.clear()
             raise Stopped(f"The vLLM engine died ({brief(error)}).") from None
+        finally:
+            threads.shutdown(cancel_futures=True)
+            if calls:
+                engine.abort_request(list(calls))
 
-    def _score(self, batch: Sequence[Request]) -> list[Reply]:
-        """One single-token request per prefix of a spelling that still matters; all but the first hit the cache."""
-        chats, prompts = self._prompts(batch)
-        edges: list[Edges] = [{} for _ in batch]
-        first: dict[int, Any] = {}
-        while steps := [(i, path) for i, chat in enumerate(chats) for path in chat.spellings.worth_scoring(edges[i])]:
-            wanted = [chats[i].spellings.branches[path] for i, path in steps]
-            outputs = self._run(
-                [prompts[i] | {"prompt_token_ids": [*chats[i].tokens, *path]} for i, path in steps],
-                [
-                    SamplingParams(max_tokens=1, temperature=0, logprob_token_ids=tokens, detokenize=False, **_NEUTRAL)
-                    for tokens in wanted
-                ],
+    def _job(self, request: Request, decoded: Callable[[Picture], Future[Any]]) -> _Job:
+        media = {
+            "multi_modal_data": {"image": [decoded(picture).result() for picture in request.pictures]},
+            # vLLM trusts these in place of hashing the pixels; they are content hashes, so that is safe.
+            "multi_modal_uuids": {"image": [picture.digest for picture in request.pictures]},
+        }
+        return _Job(request, self._format.render(request), media if request.pictures else {})
+
+    def _send(self, job: _Job, calls: dict[str, tuple[_Job, Path]]) -> None:
+        for prefix, options in self._steps(job):
+            (prompt,) = self._llm.renderer.render_cmpl([{"prompt_token_ids": [*job.chat.tokens, *prefix], **job.media}])
+            name = str(next(self._numbers))
+            self._llm.llm_engine.add_request(
+                name,
+                prompt,
+                SamplingParams(**options, **_COMMON, output_kind=RequestOutputKind.FINAL_ONLY),
+                lora_request=self._adapter if job.media else None,
+                priority=-1 if prefix else 0,  # ahead of the queue, while its prompt is in the cache
             )
-            for (i, path), tokens, output in zip(steps, wanted, outputs, strict=True):
-                logprobs = output.outputs[0].logprobs[0]
-                edges[i][path] = {token: math.exp(logprobs[token].logprob) for token in tokens}
-                first.setdefault(i, output)
-        return [chat.scored(edges[i], **_counts(first[i])) for i, chat in enumerate(chats)]
+            calls[name] = job, prefix
+            job.calls += 1
 
-    def _generate(self, batch: Sequence[Request]) -> list[Reply]:
-        chats, prompts = self._prompts(batch)
-        sampling = [
-            SamplingParams(max_tokens=r.max_tokens, temperature=r.temperature, seed=r.seed, **_NEUTRAL) for r in batch
-        ]
-        return [
-            Reply(
-                output.outputs[0].text,
-                "length" if output.outputs[0].finish_reason == "length" else "stop",
-                output_tokens=len(output.outputs[0].token_ids),
-                escaped=chat.escaped,
-                **_counts(output),
+    def _steps(self, job: _Job) -> Iterator[tuple[Path, dict[str, Any]]]:
+        request, tree = job.request, job.chat.spellings
+        if tree is None:
+            watch = {"logprobs": 0} if self._model.dtype == "float16" else {}  # text alone would not show an overflow
+            yield (
+                (),
+                {"max_tokens": request.max_tokens, "temperature": request.temperature, "seed": request.seed, **watch},
             )
-            for chat, output in zip(chats, self._run(prompts, sampling), strict=True)
-        ]
+            return
+        for prefix in tree.worth_scoring(job.edges):
+            # A decoded token costs one token and a further call up to a block, so a call spells a word to its end.
+            paths = [prefix] if tree.one_token and not prefix else tree.below(prefix)
+            tokens = sorted({token for path in paths for token in tree.branches[path]})
+            if len(tokens) > _MOST_TOKEN_IDS:
+                paths, tokens = [prefix], tree.branches[prefix]
+            for start in range(0, len(tokens), _MOST_TOKEN_IDS):
+                some = tokens[start : start + _MOST_TOKEN_IDS]
+                options = {"temperature": 0, "detokenize": False, "logprob_token_ids": some}
+                if depth := max(map(len, paths)) - len(prefix):
+                    ends = sorted(set(some) - {path[-1] for path in paths[1:]})
+                    options |= {"allowed_token_ids": some, "stop_token_ids": ends}
+                yield prefix, options | {"max_tokens": depth + 1}
+
+    def _receive(self, job: _Job, prefix: Path, output: Any, calls: dict[str, tuple[_Job, Path]]) -> Reply | None:
+        """The job's reply, once it needs no further call."""
+        job.calls -= 1
+        written, tree = output.outputs[0], job.chat.spellings
+        job.counts = job.counts or {
+            "input_tokens": len(output.prompt_token_ids),
+            "cached_tokens": output.num_cached_tokens or 0,
+        }
+        if written.finish_reason not in ("stop", "length"):
+            job.failure = Reply(f"vLLM ended the request with '{written.finish_reason}'", "error")
+        elif any(math.isnan(entry.logprob) for step in written.logprobs or () for entry in step.values()):
+            job.failure = Reply(str(NotFinite(self._model.dtype)), "error")
+        elif tree is None:
+            counts: dict[str, Any] = job.counts | {"output_tokens": len(written.token_ids), "escaped": job.chat.escaped}
+            return Reply(written.text, written.finish_reason, **counts)
+        else:
+            for token, step in zip(written.token_ids, written.logprobs, strict=True):
+                if prefix in tree.branches:
+                    following = (each for each in tree.branches[prefix] if each in step)
+                    job.edges.setdefault(prefix, {}).update({each: math.exp(step[each].logprob) for each in following})
+                prefix = (*prefix, token)
+        if not job.calls and not job.failure:
+            job.failure = _failure_of(lambda: self._send(job, calls))
+        return None if job.calls else job.failure or job.chat.scored(job.edges, **job.counts)
 
 
-def _counts(output: Any) -> dict[str, Any]:
-    return {"input_tokens": len(output.prompt_token_ids), "cached_tokens": output.num_cached_tokens or 0}
+def _failure_of(work: Callable[[], None]) -> Reply | None:
+    """A request that the engine will not take fails alone."""
+    try:
+        work()
+    except (InputError, EngineDeadError):
+        raise
+    except Exception as error:
+        return Reply(brief(error), "error")
+    return None

@@ -1,21 +1,36 @@
-"""Which weights a name means, and on what they run."""
+"""Which weights a name means, fetching them, and on what they run."""
 
+import io
+import json
 import os
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from harness.backends.load_errors import explain
 from harness.errors import InputError
 from harness.files import digest
+from harness.progress import Progress
+
+_WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")  # in the order that the loaders prefer
+_LIBRARY_DEFAULTS = {
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+    "VLLM_NO_USAGE_STATS": "1",
+    "DO_NOT_TRACK": "1",
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "DISABLE_SAFETENSORS_CONVERSION": "1",  # transformers would ask the hub to convert a model, and fetch both forms
+    "GOMP_SPINCOUNT": "1000",  # a thread would spin for as long as a busy neighbour holds up its partner
+    "KMP_BLOCKTIME": "0",
+    "TRANSFORMERS_VERBOSITY": "error",
+    "VLLM_LOGGING_LEVEL": "WARNING",
+    "VLLM_LOGGING_STREAM": "ext://sys.stderr",
+}
 
 
 def quiet_libraries() -> None:
-    """No telemetry from any engine, unless the user's environment asks for it."""
-    for variable in ("HF_HUB_DISABLE_TELEMETRY", "VLLM_NO_USAGE_STATS", "DO_NOT_TRACK"):
-        os.environ.setdefault(variable, "1")
-    os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
-    os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
-    os.environ.setdefault("VLLM_LOGGING_LEVEL", "WARNING")
-    os.environ.setdefault("VLLM_LOGGING_STREAM", "ext://sys.stderr")
+    """No telemetry and no spinning, unless the user's environment asks for them. Call it before importing torch."""
+    for variable, value in _LIBRARY_DEFAULTS.items():
+        os.environ.setdefault(variable, value)
 
 
 def resolve_revision(model: str, revision: str | None = None) -> str:
@@ -24,24 +39,89 @@ def resolve_revision(model: str, revision: str | None = None) -> str:
     if (folder := Path(model)).is_dir():
         files = sorted(path for path in folder.iterdir() if path.is_file())
         return "local-" + digest([(p.name, p.stat().st_size, p.stat().st_mtime_ns) for p in files])[:16]
-    import huggingface_hub
+    if (path := model_file(model, revision, "config.json")) is None:
+        raise InputError(f"Model '{model}' is not a folder, and has no config.json on the hub or in its cache.")
+    return path.parent.name
+
+
+def model_file(model: str, revision: str | None, name: str) -> Path | None:
+    """One file of a folder or hub model, downloaded if need be. None if the model has no such file."""
+    if Path(model).is_dir():
+        return path if (path := Path(model) / name).is_file() else None
+    import huggingface_hub as hub
 
     try:
-        path = huggingface_hub.try_to_load_from_cache(model, "config.json", revision=revision)
-        if not isinstance(path, str):
-            path = huggingface_hub.hf_hub_download(model, "config.json", revision=revision)
+        if (known := hub.try_to_load_from_cache(model, name, revision=revision)) is not None:
+            return Path(known) if isinstance(known, str) else None
+        return Path(hub.hf_hub_download(model, name, revision=revision, tqdm_class=_download_bar(f"{model}/{name}")))
+    except hub.errors.RemoteEntryNotFoundError:
+        return None
     except Exception as error:
-        raise InputError(f"Model '{model}' is neither a folder nor to be had from the hub: {brief(error)}") from None
-    return Path(path).parent.name
+        if name != "config.json" and isinstance(error, hub.errors.LocalEntryNotFoundError):
+            return None  # offline, the cache is all there is
+        raise InputError(f"Model '{model}' is neither a folder nor to be had from the hub. {explain(error)}") from None
+
+
+def _download_bar(title: str) -> Any:
+    """The hub's own bars are hidden in a log, and by vLLM. Files under a megabyte show none."""
+    from tqdm import tqdm
+
+    class Bar(tqdm):
+        def __init__(self, *_: Any, total: int | None = None, initial: int = 0, **__: Any) -> None:
+            super().__init__(total=total, initial=initial, file=io.StringIO(), mininterval=1e9)
+            self._shown = Progress(f"Downloading {title}, MB", (total or 0) >> 20) if (total or 0) >> 20 else None
+            self._megabytes = 0
+            if self._shown:
+                self._shown.__enter__()
+
+        def update(self, n: float | None = 1) -> None:
+            self.n += n or 0
+            if self._shown:
+                self._shown.advance((int(self.n) >> 20) - self._megabytes)
+                self._megabytes = int(self.n) >> 20
+
+        def close(self) -> None:
+            shown, self._shown = getattr(self, "_shown", None), None
+            if shown:
+                shown.__exit__(None, None, None)
+            super().close()
+
+    return Bar
+
+
+def download_weights(model: str, revision: str) -> None:
+    """Ahead of the loader, which would fetch them in silence. Any other layout of files is left to it."""
+    for name in _WEIGHT_FILES:
+        if model_file(model, revision, name):
+            return
+        if index := model_file(model, revision, f"{name}.index.json"):
+            for shard in sorted(set(json.loads(index.read_bytes())["weight_map"].values())):
+                model_file(model, revision, shard)
+            return
+
+
+def switch_point(model: str, revision: str | None) -> int | None:
+    """For a model with LongRoPE, the length past which it encodes positions in another way."""
+    with suppress(ValueError, AttributeError):
+        path = model_file(model, revision, "config.json")
+        config = json.loads(path.read_bytes()) if path else {}
+        config = config.get("text_config") or config
+        rope = config.get("rope_parameters") or config.get("rope_scaling") or {}
+        if {rope.get("rope_type"), rope.get("type")} & {"longrope", "su"}:
+            return (rope | config).get("original_max_position_embeddings")
+    return None
+
+
+def can_think(model: str, revision: str | None) -> bool:
+    """Whether its chat template has a switch for a reasoning block."""
+    names = ("chat_template.jinja", "chat_template.json", "tokenizer_config.json")
+    template = next(filter(None, (model_file(model, revision, name) for name in names)), None)
+    return template is not None and b"enable_thinking" in template.read_bytes()
 
 
 def source(model: str, revision: str) -> dict[str, Any]:
     """Arguments of `from_pretrained` for exactly these weights."""
     return {"pretrained_model_name_or_path": model, "revision": None if revision.startswith("local-") else revision}
-
-
-def brief(error: BaseException) -> str:
-    return f"{type(error).__name__}: {' '.join(str(error).split())[:400]}"
 
 
 def resolve_device(device: str) -> str:

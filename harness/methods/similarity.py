@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from harness.backends.weights import resolve_device, resolve_revision, source
+from harness.backends.weights import download_weights, resolve_device, resolve_revision, source
 from harness.errors import require
 from harness.files import digest
 from harness.progress import Progress
@@ -25,6 +25,7 @@ def embed_texts(model: str, texts: Iterable[str], cache: Cache) -> dict[str, np.
         import torch
         from transformers import AutoModel, AutoTokenizer
 
+        download_weights(model, revision)
         tokenizer = AutoTokenizer.from_pretrained(**source(model, revision))
         network = AutoModel.from_pretrained(**source(model, revision), dtype=torch.float32).to(resolve_device("auto"))
         with Progress("Embedding", len(missing)) as progress, torch.inference_mode():

@@ -15,7 +15,8 @@ from torch.nn.functional import normalize
 from torch.nn.utils.rnn import pad_sequence
 
 from harness import images
-from harness.backends.weights import brief, source
+from harness.backends.load_errors import brief, explain
+from harness.backends.weights import download_weights, source
 from harness.core import Picture
 from harness.errors import InputError, listing
 from harness.files import well_formed
@@ -52,15 +53,18 @@ class Part:
         transformers.utils.logging.disable_progress_bar()
         kind = self.config.model_type
         loader = transformers.Blip2ForImageTextRetrieval if kind == "blip-2" else transformers.AutoModel
-        options = source(self.name, self.revision) | {"use_safetensors": True}
-        if self.weights:
+        # CLIP ViT-B/32 comes only as a .bin file. Nothing but tensors is ever read from one.
+        options = source(self.name, self.revision) | {"weights_only": True}
+        if not self.weights:
+            download_weights(self.name, self.revision)
+        else:
             loader = transformers.MODEL_MAPPING[type(self.config)]
             options = {"pretrained_model_name_or_path": None, "state_dict": read_tensors(self.weights, self.prefix)}
         where = self.weights or f"Backbone '{self.name}'"
         try:
             model, report = loader.from_pretrained(**options, config=self.config, dtype=dtype, output_loading_info=True)
         except Exception as error:
-            raise InputError(f"{where} cannot be loaded ({brief(error)}).") from None
+            raise InputError(f"{where} cannot be loaded. {explain(error)}") from None
         missing = sorted(self.prefix + name for name in report["missing_keys"])
         if missing and not self.weights and all(name.startswith("pooler.") for name in missing):
             model.pooler = None  # it would be random; the first token stands in

@@ -58,7 +58,8 @@ def parts_of(backbone: str, cache: Cache, revisions: Sequence[str] = ()) -> tupl
 def _part(name: str, revision: str | None, cache: Cache) -> Part:
     if not (folder := Path(name)).is_dir():
         return Part(name, resolve_revision(name, revision))
-    files = sorted(path for path in folder.iterdir() if path.suffix in (".json", ".safetensors", ".txt", ".model"))
+    weights = ".safetensors" if any(folder.glob("*.safetensors")) else ".bin"
+    files = sorted(path for path in folder.iterdir() if path.suffix in (".json", weights, ".txt", ".model"))
     return Part(str(folder.resolve()), f"local-{_content_hash(files, cache)}")
 
 
