@@ -35,11 +35,10 @@ def followed(model, ask):
 def test_skipping_branches_moves_no_share_past_the_stated_error(words, seed):
     tree = SpellingTree(letters, "assistant\n", words)
     model = random_model(tree, seed)
-    for ask in (tree.worth_scoring, tree.next_pass):
-        ours = shares(tree.scores(followed(model, ask)))
-        assert ours == pytest.approx(
-            shares(tree.scores(model)), abs=ONE_TOKEN_TOLERANCE if tree.one_token else TOLERANCE
-        )
+    stepwise, at_once = (tree.scores(followed(model, ask)) for ask in (tree.worth_scoring, tree.next_pass))
+    assert stepwise == at_once
+    tolerance = ONE_TOKEN_TOLERANCE if tree.one_token else TOLERANCE
+    assert shares(stepwise) == pytest.approx(shares(tree._spelt_out(model)), abs=tolerance)
 
 
 @pytest.mark.parametrize(("quoted", "further"), [(0.05, []), (0.5, [(ord('"'),)])])

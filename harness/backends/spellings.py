@@ -66,16 +66,8 @@ class SpellingTree:
         ends = (path for path in self.branches if path not in edges and path[:-1] in edges)
         return {path: _probability(path, edges) for path in ends}
 
-    def scores(self, edges: Edges) -> dict[str, float]:
-        """A branch not followed stands for the one word that it begins, so that sure items keep their order."""
-        scores = self._spelt_out(edges)
-        for path, chance in () if self.one_token else self._open_ends(edges).items():
-            if len(self._begun[path]) == 1:
-                scores[next(iter(self._begun[path]))] += chance
-        return scores
-
-    def worth_scoring(self, edges: Edges) -> list[Path]:
-        """The prefixes to score next. Empty once the rest cannot move a label's share by more than the tolerance."""
+    def _steps(self, edges: Edges) -> list[Path]:
+        """The prefixes to score next: none once the rest cannot move a label's share by more than the tolerance."""
         if not edges:
             return [()]
         ends, found = self._open_ends(edges), sum(self._spelt_out(edges).values())
@@ -87,6 +79,27 @@ class SpellingTree:
             if (allowance := allowance - ends[path]) >= 0:
                 del ends[path]
         return list(ends)
+
+    def _walk(self, edges: Edges) -> tuple[Edges, list[Path]]:
+        """The edges that count and those still missing. What an engine scored beyond them changes no result."""
+        used: Edges = {}
+        while steps := self._steps(used):
+            if missing := [path for path in steps if path not in edges]:
+                return used, missing
+            used |= {path: edges[path] for path in steps}
+        return used, []
+
+    def worth_scoring(self, edges: Edges) -> list[Path]:
+        return self._walk(edges)[1]
+
+    def scores(self, edges: Edges) -> dict[str, float]:
+        """A branch not followed stands for the one word that it begins, so that sure items keep their order."""
+        used = self._walk(edges)[0]
+        scores = self._spelt_out(used)
+        for path, chance in () if self.one_token else self._open_ends(used).items():
+            if len(self._begun[path]) == 1:
+                scores[next(iter(self._begun[path]))] += chance
+        return scores
 
     def below(self, prefix: Path) -> list[Path]:
         """The prefix and all longer ones that begin with it, parents first."""
