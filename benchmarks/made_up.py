@@ -9,7 +9,8 @@ import numpy as np
 from PIL import Image
 
 from harness.core import Gold, Prediction
-from harness.runs import Destination, save_run
+from harness.destinations import Destination
+from harness.runs import save_run
 from harness.tasks import decide, tasks_of
 
 _chance = np.random.default_rng(0)

@@ -8,7 +8,7 @@ from typing import Any
 
 from tests.loopback import Server, completion
 
-_RIVALS = {"SEX": 0.6, "NON": 0.2} | {f"word{rank}": 0.01 for rank in range(18)}
+_RIVALS = {"Yes": 0.6, "No": 0.2} | {f"word{rank}": 0.01 for rank in range(18)}
 
 
 class CountingServer(Server):
@@ -17,11 +17,12 @@ class CountingServer(Server):
 
     def route(self, method: str, path: list[str], headers: object, data: bytes) -> Any:
         self.headers.clear()
+        self.paths.clear()
         self.calls += 1
         if self.recording:
             self.bodies.append(json.loads(data))
         head = {"id": "c", "object": "chat.completion", "created": 0}
-        reply = head | completion("SEXIST", _RIVALS if b'"top_logprobs"' in data[-300:] else None)
+        reply = head | completion("Yes", _RIVALS if b'"top_logprobs"' in data[-300:] else None)
         reply["choices"][0]["index"], reply["usage"]["total_tokens"] = 0, 1010
         return reply
 

@@ -1,8 +1,11 @@
 """Lining up several runs on the same items."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
-from harness.core import Prediction
+import numpy as np
+
+from harness.core import Prediction, same_content
 from harness.errors import InputError, listing
 from harness.runs import Run
 
@@ -14,23 +17,49 @@ def check_same_task(runs: Sequence[Run]) -> None:
             raise InputError(f"Run {runs[0].name} is on {first}, but {run.name} is on {other}.")
 
 
-def align(
-    named: Mapping[str, Sequence[Prediction]], common: bool = False, advice: str = ""
-) -> dict[str, list[Prediction]]:
-    """Each run's predictions in id order, so that no result depends on the order of rows or of runs."""
-    by_id = {name: {prediction.id: prediction for prediction in predictions} for name, predictions in named.items()}
-    first, *others = by_id
-    for other in others:
-        for a, b in ((first, other), (other, first)):
-            if (only := [item for item in by_id[a] if item not in by_id[b]]) and not common:
-                raise InputError(f"{len(only)} items of {a} are not in {b}: {listing(only)}. {advice}".strip())
-    ids = sorted(set(by_id[first]).intersection(*by_id.values()))
-    for other in others:
-        if differing := {item for item in ids if by_id[first][item].gold != by_id[other][item].gold}:
-            if not common:
-                which = listing(sorted(differing))
-                raise InputError(f"Runs {first} and {other} have different gold labels for {which}. {advice}".strip())
-            ids = [item for item in ids if item not in differing]
-    if not ids:
-        raise InputError(f"The runs {listing(list(named))} have no item in common.")
-    return {name: [predictions[item] for item in ids] for name, predictions in by_id.items()}
+class Lineup:
+    """One system's items in id order, so that no result depends on the order of rows or of runs.
+
+    Others are matched to it one at a time, so that they need not all be in memory. An item is the same if its id,
+    its gold and its content are.
+    """
+
+    def __init__(self, name: str, records: Sequence[Prediction], common: bool = False, advice: str = "") -> None:
+        self._name, self._common, self._advice = name, common, advice
+        self.items = sorted(records, key=lambda record: record.id)
+        self._shared = np.ones(len(records), bool)
+
+    def _differ(self, problem: str, ids: Sequence[str]) -> None:
+        if ids and not self._common:
+            raise InputError(f"{problem}: {listing(ids)}. {self._advice}".strip())
+
+    def match(self, name: str, records: Sequence[Prediction]) -> list[Prediction]:
+        """A prediction for each of the lineup's items. Those in rows that are not `shared` mean nothing."""
+        by_id = {record.id: record for record in records}
+        matched = [by_id.pop(item.id, None) for item in self.items]
+        pairs = [(item, other) for item, other in zip(self.items, matched, strict=True) if other]
+        absent = [item.id for item, other in zip(self.items, matched, strict=True) if other is None]
+        foreign = [item.id for item, other in pairs if not same_content(item.content, other.content)]
+        relabelled = [item.id for item, other in pairs if item.gold != other.gold]
+        self._differ(f"{len(absent)} items of {self._name} are not in {name}", absent)
+        self._differ(f"{len(by_id)} items of {name} are not in {self._name}", list(by_id))
+        self._differ(f"{self._name} and {name} have different texts or images under the same ids", foreign)
+        self._differ(f"{self._name} and {name} have different gold labels", relabelled)
+        if unshared := {*absent, *foreign, *relabelled}:
+            self._shared &= [item.id not in unshared for item in self.items]
+        if not self._shared.any():
+            raise InputError(f"{name} has no item in common with the others.")
+        for row, (item, other) in enumerate(zip(self.items, matched, strict=True)):
+            if other and other.content and len(other.content) > len(item.content or ""):  # it knows the image too
+                self.items[row] = replace(item, content=other.content)
+        return [other or item for item, other in zip(self.items, matched, strict=True)]
+
+    @property
+    def shared(self) -> np.ndarray:
+        return np.flatnonzero(self._shared)
+
+
+def align(named: Mapping[str, Sequence[Prediction]]) -> list[list[Prediction]]:
+    """Each run's predictions in id order. They must be on the very same items."""
+    lineup = Lineup(*next(iter(named.items())))
+    return [lineup.match(name, records) for name, records in named.items()]

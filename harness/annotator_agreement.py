@@ -6,7 +6,7 @@ from dataclasses import asdict
 from statistics import fmean
 from typing import Any
 
-from harness.core import Annotator, Item, Label, classes_of
+from harness.core import Annotator, Item, Label, classes_of, same_content
 from harness.datasets.base import Dataset
 from harness.errors import InputError, listing
 from harness.runs import Run
@@ -45,7 +45,14 @@ def annotator_report(dataset: Dataset, task: str, split: str, run: Run | None) -
 def _groups(dataset: Dataset, run: Run) -> list[dict[str, Any]]:
     task, said = run.task.name, {record.id: record for record in run.records}
     items = {item.id: item for item in dataset.of_split("all")}
-    if strange := [name for name, record in said.items() if name not in items or items[name].gold(task) != record.gold]:
+    strange = [
+        name
+        for name, record in said.items()
+        if name not in items
+        or items[name].gold(task) != record.gold
+        or not same_content(record.content, dataset.content_of(items[name]))
+    ]
+    if strange:
         raise InputError(f"Run {run.name} is not on this copy of '{dataset.name}': see items {listing(strange)}.")
     groups: dict[tuple[str, str], list[float]] = defaultdict(list)
     for item, annotator, vote in _votes([items[name] for name in said], task):

@@ -5,11 +5,12 @@ from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, overload
 
 from harness.ablation import Ablation
 from harness.annotator_agreement import annotator_report
 from harness.backends import Spread
+from harness.captioning import CaptionFile
 from harness.comparison import Comparison
 from harness.config import BUILTIN, BackendName, load_config
 from harness.core import STATUSES
@@ -18,20 +19,22 @@ from harness.datasets import load_dataset
 from harness.datasets.audit import audit
 from harness.datasets.base import Dataset
 from harness.datasets.pictures import usable_pictures
-from harness.entrants import gather
+from harness.destinations import Destination, read_manifest
+from harness.entrants import Golds, gather
 from harness.errors import InputError, require
 from harness.experiment import Experiment
 from harness.files import digest, write_text
 from harness.grids import read_grid
 from harness.methods.rewriting import Writer, caption_prompt
 from harness.metrics.summary import RESAMPLES, TITLES
+from harness.ownership import keep_out_of_git
+from harness.planning import Planner
 from harness.progress import say
-from harness.reports.page import make_folder, write_report
+from harness.reports.page import earlier_report, report_folder, write_report
 from harness.reports.published import published_rows
 from harness.runner import Runner
-from harness.runs import Destination, Run, open_run, read_manifest, run_folders
+from harness.runs import Run, open_run, run_folders
 from harness.settings import RunSettings, TextSettings, readable_name
-from harness.spreadsheets import to_csv
 from harness.store import Cache
 from harness.submissions.scoring import score_files
 from harness.submissions.writing import write_submission
@@ -59,34 +62,43 @@ _STARTER_CONFIG = """\
 """
 
 
+@overload
+def run(model: str, dataset: StrPath, *, dry_run: Literal[False] = False, **options: Any) -> Run: ...
+@overload
+def run(model: str, dataset: StrPath, *, dry_run: Literal[True], **options: Any) -> dict[str, Any]: ...
 def run(
     model: str,
     dataset: StrPath,
     *,
+    dry_run: bool = False,
     name: str | None = None,
     overwrite: bool = False,
     max_cost: float | None = None,
     batch: bool = False,
     ray_workers: int | None = None,
+    fresh: bool = False,
     **settings: Any,
-) -> Run:
+) -> Run | dict[str, Any]:
     """Evaluate a model on a dataset. `settings` are the options of `harness run`, with underscores."""
     checked = RunSettings.checked({"model": model, "dataset": dataset, **settings}, "run")
-    with Runner(load_config(), max_cost, spread=Spread(batch, ray_workers)) as runner:
+    with _runner(dry_run, max_cost, Spread(batch, ray_workers), fresh) as runner:
         experiment = Experiment(runner, checked)
         _tell(experiment.dataset)
+        if isinstance(runner, Planner):
+            experiment.rehearse()
+            return runner.plan(len(experiment.items))
         runner.check_spread()
         return experiment.run(experiment.destination(name, overwrite))
 
 
-def plan(model: str, dataset: StrPath, *, batch: bool = False, **settings: Any) -> dict[str, Any]:
+def plan(model: str, dataset: StrPath, **options: Any) -> dict[str, Any]:
     """What `run` would send and cost, as `--dry-run` shows it. Calls nothing."""
-    checked = RunSettings.checked({"model": model, "dataset": dataset, **settings}, "run")
-    with Runner(load_config(), dry_run=True, spread=Spread(batch)) as runner:
-        experiment = Experiment(runner, checked)
-        _tell(experiment.dataset)
-        experiment.system.predict()
-        return runner.planned(len(experiment.items))
+    return run(model, dataset, dry_run=True, **options)
+
+
+def _runner(dry_run: bool, max_cost: float | None, spread: Spread, fresh: bool) -> Runner:
+    config = load_config()
+    return Planner(config, Spread(spread.batch), fresh) if dry_run else Runner(config, max_cost, spread, fresh)
 
 
 def train(
@@ -110,8 +122,10 @@ def train(
         _tell(source)
         training = Training(runner, recipe, source)
         place = Path(out).absolute() if out else config.checkpoints / readable_name(given)
-        folder = training.run(Destination(place.parent, place.name, bool(out), training.identity, overwrite))
-    manifest = read_manifest(folder)
+        folder = training.run(
+            Destination(place.parent, place.name, bool(out), training.identity, overwrite, "checkpoint")
+        )
+    manifest = read_manifest(folder, "checkpoint")
     record = manifest["training"]
     shared = recipe.model_dump(include={"model", "dataset", "data", "task", *TextSettings.model_fields})
     return {
@@ -130,6 +144,7 @@ def analyse(
     *,
     without_graph: StrPath | None = None,
     out: StrPath | None = None,
+    overwrite: bool = False,
     model: str = "memeweaver",
     **settings: Any,
 ) -> dict[str, Any]:
@@ -140,7 +155,7 @@ def analyse(
         from harness.trained.analyses import analyse_checkpoint
 
         folder = Path(out or REPORTS / f"analysis_{checked.default_name()}")
-        return analyse_checkpoint(runner, checked, str(without_graph) if without_graph else None, folder)
+        return analyse_checkpoint(runner, checked, str(without_graph) if without_graph else None, folder, overwrite)
 
 
 def _tell(dataset: Dataset) -> None:
@@ -168,22 +183,21 @@ def caption(
     dry_run: bool = False,
     batch: bool = False,
     ray_workers: int | None = None,
+    fresh: bool = False,
 ) -> dict[str, Any]:
     """Write a CSV of captions. An item whose caption was refused or failed has an empty one, and says why."""
     options = {"model": model, "dataset": dataset, "backend": backend, "data": data, "split": split, "limit": limit}
     settings = RunSettings.checked(options | {"prompt": prompt}, "caption")
-    with Runner(load_config(), max_cost, dry_run, Spread(batch, ray_workers)) as runner:
+    with _runner(dry_run, max_cost, Spread(batch, ray_workers), fresh) as runner:
         source = load_dataset(runner.config, settings.dataset, settings.data)
         items = source.select(split, limit)
         writer = Writer(runner, runner.model(model, backend), caption_prompt(prompt), source)
         path = Path(out or runner.config.results / f"{settings.default_name()}.csv")
-        if path.is_dir() or (out and path.exists() and not overwrite and not _holds_captions(path)):
-            raise InputError(f"{path} exists and is not a caption file. Choose another --out, or add --overwrite.")
+        file = CaptionFile(path, items, overwrite, runner.cache)
         written = writer.write(items, usable_pictures(source, items, runner.cache) if writer.needs_images else {})
-        if dry_run:
-            return runner.planned(len(items))
-        rows = [(i.id, w.raw if w.status == "ok" else "", w.status) for i, w in zip(items, written, strict=True)]
-        write_text(path, to_csv([("id", "caption", "status"), *rows]))
+        if isinstance(runner, Planner):
+            return runner.plan(len(items))
+        path = file.save(written)
         counts = {status: sum(w.status == status for w in written) for status in STATUSES}
         return {
             "file": str(path),
@@ -194,13 +208,15 @@ def caption(
         }
 
 
-def _holds_captions(path: Path) -> bool:
-    with path.open("rb") as file:
-        return file.readline().strip() == b"id,caption,status"
+def check(dataset: StrPath | None = None, *, data: StrPath | None = None, model: str | None = None) -> dict[str, Any]:
+    """Of a dataset: counts, unusable images, and duplicates across splits. Of a model: what works."""
+    if (dataset is None) == (model is None):
+        raise InputError("Give either --dataset or --model.")
+    if model is not None:
+        from harness.model_check import check_model
 
-
-def check(dataset: StrPath, *, data: StrPath | None = None) -> dict[str, Any]:
-    """Counts, unusable images, and duplicates across splits."""
+        with Runner(load_config()) as runner:
+            return check_model(runner.model(model))
     config = load_config()
     source = load_dataset(config, str(dataset), str(data) if data else None)
     with closing(Cache(config.store)) as cache:
@@ -231,7 +247,7 @@ def list_runs() -> list[dict[str, Any]]:
         try:
             run = open_run(folder, results)
         except InputError as error:
-            say(f"Warning: {error}")
+            say(f"Warning: {error} It is left out.")
             continue
         dataset = run.manifest["dataset"]
         head = {"name": run.name, "dataset": dataset["name"], "split": dataset["split"], "task": run.task.name}
@@ -249,15 +265,20 @@ def compare(
     out: StrPath | None = None,
     dataset: StrPath | None = None,
     data: StrPath | None = None,
-    task: str = "identification",
-    split: str = "test",
+    task: str | None = None,
+    split: str | None = None,
+    overwrite: bool = False,
 ) -> dict[str, Any]:
     """Compare runs or prediction files on the same items, and write a report."""
-    field = gather(runs, load_config(), str(dataset) if dataset else None, str(data) if data else None, task, split)
+    field = gather(
+        runs, load_config(), Golds(str(dataset) if dataset else None, str(data) if data else None, task, split)
+    )
     comparison = Comparison(field, metric, common)
     result = ({"published": published_rows(comparison)} if published else {}) | comparison.result()
-    name = f"compare_{Path(field.dataset['name']).stem}_{digest([sorted(comparison.names), metric])[:8]}"
-    return result | {"report": str(write_report(comparison, result, Path(out or REPORTS / name), content))}
+    mark = digest([sorted(comparison.names), metric, *[common] * common])[:8]
+    name = f"compare_{Path(field.dataset['name']).stem}_{mark}"
+    outputs = report_folder(Path(out or REPORTS / name), overwrite)
+    return result | {"report": str(write_report(comparison, result, outputs, content))}
 
 
 def ablate(
@@ -273,14 +294,17 @@ def ablate(
     batch: bool = False,
     ray_workers: int | None = None,
     dry_run: bool = False,
+    fresh: bool = False,
+    overwrite: bool = False,
 ) -> dict[str, Any]:
     """Run every cell of a grid in harness.toml, and write a report."""
     config, spread = load_config(), Spread(batch, ray_workers)
-    cells = read_grid(config, grid, {"model": model, "task": task, "data": data, "limit": limit})
+    overrides = {"model": model, "task": task, "data": data, "limit": limit}
+    cells = read_grid(config, grid, overrides)
     shared = next(iter(cells.cells.values()))
     source = load_dataset(config, shared.dataset, shared.data)
-    with Runner(config, max_cost, dry_run=True, spread=spread) as runner:
-        planned = Ablation(runner, cells, source).plan()
+    with Planner(config, Spread(batch), fresh) as planner:
+        planned = Ablation(planner, cells, source).plan()
     say(
         "\n  ".join(
             [f"{len(planned['cells'])} cells of {planned['n']} items, and their validation:", *planned["cells"]]
@@ -289,11 +313,17 @@ def ablate(
     if dry_run:
         return planned
     say(describe_plan(planned))
-    make_folder(folder := Path(out or REPORTS / f"ablate_{Path(grid).name}"))
-    with Runner(config, max_cost, spread=spread) as runner:
+    changes = (model, task, data and f"data-{digest(str(data))[:8]}", limit and f"limit-{limit}")
+    folder = Path(out or REPORTS / "_".join(["ablate", *(Path(str(part)).name for part in (grid, *changes) if part)]))
+    outputs = report_folder(folder, overwrite)
+    with Runner(config, max_cost, spread, fresh) as runner:
         comparison, findings = Ablation(runner, cells, source).run()
     result = comparison.result() | findings | {"spent": asdict(runner.spent)}
-    return result | {"report": str(write_report(comparison, result, folder, content))}
+    # The best test score was picked in hindsight, so it must not lead.
+    result |= {"verdict": result["choice"], "hindsight": result["verdict"]}
+    if not result["complete"] and (earlier_report(folder) or {}).get("complete"):
+        outputs = report_folder(folder.with_name(f"{folder.absolute().name}_incomplete"), overwrite)
+    return result | {"report": str(write_report(comparison, result, outputs, content))}
 
 
 def blend(runs: Sequence[StrPath | Run], *, name: str | None = None, overwrite: bool = False) -> Run:
@@ -331,6 +361,10 @@ def init() -> list[Path]:
     if not (config := Path("harness.toml")).exists():
         write_text(config, _STARTER_CONFIG)
         written.append(config)
+    paths = load_config()
+    folders = (Path("data"), REPORTS, paths.results, paths.checkpoints, paths.store)
+    if keep_out_of_git(Path(), [f"/{folder.as_posix()}/" for folder in folders if not folder.is_absolute()]):
+        written.append(Path(".gitignore"))
     for folder in ("prompts", "results"):
         Path(folder).mkdir(exist_ok=True)
     for template in sorted((BUILTIN / "prompts").glob("*.j2")):

@@ -1,6 +1,6 @@
 """A weighted mean of several runs, with the weights fitted on validation."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 
@@ -8,14 +8,15 @@ import numpy as np
 from scipy.optimize import minimize
 
 from harness.alignment import align, check_same_task
-from harness.calibration import Calibration, ShareMap, validation_targets
+from harness.calibration import Calibration, ShareMap, check_fittable, validation_targets
 from harness.core import Prediction, Task
 from harness.costs import Usage
+from harness.destinations import Destination
 from harness.errors import InputError
 from harness.files import digest
 from harness.metrics.sheet import Array
 from harness.metrics.summary import uncalibrated
-from harness.runs import Destination, Run, read_predictions, save_run
+from harness.runs import Run, read_predictions, save_run
 from harness.tasks import decide
 
 
@@ -32,10 +33,9 @@ def blend_runs(runs: Sequence[Run], results: Path, name: str | None, overwrite: 
                 "(its stored replies are reused) and blend that run."
             )
     task = runs[0].task
-    tested = list(align({str(run.folder): [uncalibrated(p) for p in run.records] for run in runs}).values())
-    held = list(
-        align({f"{r.folder} (validation)": read_predictions(r.folder / "validation.jsonl") for r in runs}).values()
-    )
+    tested = align({str(run.folder): [uncalibrated(p) for p in run.records] for run in runs})
+    held = align({f"{r.folder} (validation)": read_predictions(r.folder / "validation.jsonl") for r in runs})
+    check_fittable([prediction.gold for prediction in held[0]], runs[0].folder)
     # Each run is first put on the scale of vote shares, or the most overconfident would rule the mean.
     maps = [ShareMap.fit(task, predictions, for_icm=False) for predictions in held]
     held_shares, shares = (
@@ -45,7 +45,6 @@ def blend_runs(runs: Sequence[Run], results: Path, name: str | None, overwrite: 
     validation, mixed = _mix(task, held, held_shares, weights), _mix(task, tested, shares, weights)
     calibration = Calibration.fit(task, validation)
     position = {record.id: index for index, record in enumerate(runs[0].records)}
-    usages = [run.manifest["usage"] for run in runs]
     first = runs[0].manifest
     manifest = {
         "settings": {
@@ -62,10 +61,9 @@ def blend_runs(runs: Sequence[Run], results: Path, name: str | None, overwrite: 
         ],
         "baseline": first["baseline"],
         "calibration": asdict(calibration),
-        "usage": {
-            key: sum(u[key] or 0 for u in usages) if any(u[key] is not None for u in usages) else None
-            for key in usages[0]
-        },
+        **asdict(calibration.decision),
+        "usage": _summed([run.manifest["usage"] for run in runs]),
+        "fitting": _summed([run.manifest["fitting"] for run in runs if run.manifest.get("fitting")]),
         "spent": asdict(Usage()),
     }
     identity = digest([run.manifest["identity"] for run in runs])
@@ -74,6 +72,11 @@ def blend_runs(runs: Sequence[Run], results: Path, name: str | None, overwrite: 
     predictions = calibration.apply(task, sorted(mixed, key=lambda prediction: position[prediction.id]))
     content = ({"id": item, "text": row["text"], "image": row["image"]} for item, row in runs[0].requests().items())
     return save_run(destination, task, manifest, predictions, validation, content)
+
+
+def _summed(usages: Sequence[Mapping[str, float | None]]) -> dict[str, float | None]:
+    known = {key: [usage[key] for usage in usages if usage.get(key) is not None] for key in asdict(Usage())}
+    return {key: sum(filter(None, values)) if values else None for key, values in known.items()}
 
 
 def _answered(runs: Sequence[Sequence[Prediction]]) -> Array:

@@ -6,13 +6,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from harness.core import NO, YES, Prediction, Task
+from harness.core import NO, YES, Gold, Prediction, Task
 from harness.errors import InputError
+from harness.metrics.bootstrap import one_thread
 from harness.metrics.icm import SoftScorer, Undefined
 from harness.metrics.sheet import Array, label_matrix, sheet_of
-from harness.tasks import decide, p_yes, submitted_probs
+from harness.tasks import Decision, p_yes, submitted_probs
 
-_FOLDS = 5
+FOLDS = 5
 _PENALTIES = (1.0, 10.0, 100.0, 1000.0)
 _LOGIT_LIMIT = 15
 
@@ -64,15 +65,21 @@ def _regress(features: Array, targets: Array, penalty: float) -> tuple[Array, Ar
         return _log_loss(logits, targets) + penalty * (weights**2).sum() / 2, np.append(errors.sum(0), slope)
 
     bounds = [(-_LOGIT_LIMIT, _LOGIT_LIMIT)] * classes + [(1e-6, None)] * (classes * width)
-    best = minimize(loss, np.zeros(len(bounds)), jac=True, bounds=bounds, method="L-BFGS-B").x
+    with one_thread():
+        best = minimize(loss, np.zeros(len(bounds)), jac=True, bounds=bounds, method="L-BFGS-B").x
     return best[classes:].reshape(classes, width), best[:classes]
 
 
-def _shares(logits: Array, floor: float, task: Task) -> Array:
-    shares = _sigmoid(logits)
-    # ICM-Soft charges for any value above zero, however small.
-    shares[(shares < floor) & (shares < shares.max(1, keepdims=True))] = 0
-    return shares if task.multi_label else shares / shares.sum(1, keepdims=True)
+def _shares(logits: Array, floor: float, task: Task, threshold: float = 0.5) -> Array:
+    """P(YES) rises with the model's own and with nothing else, so all subtasks cross their thresholds together."""
+    no, classes = _sigmoid(logits[:, -1:]), _sigmoid(logits[:, :-1])
+    # ICM-Soft charges for any value above zero, however small. No item is rounded across the threshold.
+    no = np.where(no < min(floor, 1 - threshold), 0, np.where(1 - no < min(floor, threshold - 1e-9), 1, no))
+    if not task.multi_label:
+        classes = classes / classes.sum(1, keepdims=True)
+    small = (classes if task.multi_label else classes * (1 - no)) < floor
+    classes = np.where(small & (classes < classes.max(1, keepdims=True)), 0, classes)
+    return np.hstack([classes if task.multi_label else (1 - no) * classes / classes.sum(1, keepdims=True), no])
 
 
 def _coordinate_search(
@@ -101,17 +108,15 @@ class ShareMap:
     def fit(task: Task, validation: Sequence[Prediction], for_icm: bool = True) -> "ShareMap":
         """A cross-validated regression on the vote shares (or hard labels), then tuned for ICM-Soft out of fold."""
         rows = [p for p in validation if p.status == "ok" and (p.gold.soft or p.gold.label is not None)]
-        if len(rows) < _FOLDS:
-            raise InputError(
-                f"Calibration needs {_FOLDS} validation items that the model answered; it has {len(rows)}."
-            )
+        if len(rows) < FOLDS - 1:  # a fold of the fewest allowed is held out when a grid's cell is cross-fitted
+            raise InputError(f"Calibration needs {FOLDS} validation items that the model answered; it has {len(rows)}.")
         targets, raw = validation_targets(task, rows), _features(task, rows)
         centre, scale = raw.mean(0), np.where(raw.std(0) > 1e-9, raw.std(0), np.inf)
-        features, folds = (raw - centre) / scale, np.arange(len(rows)) % _FOLDS
+        features, folds = (raw - centre) / scale, np.arange(len(rows)) % FOLDS
 
         def held_out(penalty: float) -> Array:
             signal = np.zeros(targets.shape)
-            for fold in range(_FOLDS):
+            for fold in range(FOLDS):
                 weights, _ = _regress(features[folds != fold], targets[folds != fold], penalty)
                 signal[folds == fold] = (features[folds == fold] * weights).sum(-1)
             return signal
@@ -131,8 +136,18 @@ class ShareMap:
         weights = gain * weights / scale
         return ShareMap(weights.tolist(), (offsets + shifts - (weights * centre).sum(-1)).tolist(), floor)
 
-    def apply(self, task: Task, predictions: Sequence[Prediction]) -> Array:
-        return _shares((_features(task, predictions) * self.weights).sum(-1) + self.offsets, self.floor, task)
+    def apply(self, task: Task, predictions: Sequence[Prediction], threshold: float = 0.5) -> Array:
+        return _shares(self._logits(task, predictions), self.floor, task, threshold)
+
+    def _logits(self, task: Task, predictions: Sequence[Prediction]) -> Array:
+        return np.asarray((_features(task, predictions) * self.weights).sum(-1) + self.offsets)
+
+    def image_of(self, task: Task, threshold: float) -> float:
+        """Where a threshold on the model's P(YES) lies on the scale of shares."""
+        if not any(self.weights[-1]):  # validation got one and the same answer throughout
+            return 0.5
+        probs = dict.fromkeys(task.positives, 0.0) | {NO: 1 - threshold}
+        return 1 - float(_sigmoid(self._logits(task, [Prediction("", "ok", probs=probs)]))[0, -1])
 
 
 def validation_targets(task: Task, predictions: Sequence[Prediction]) -> Array:
@@ -140,8 +155,20 @@ def validation_targets(task: Task, predictions: Sequence[Prediction]) -> Array:
     return np.where(np.isnan(sheet.soft), sheet.gold, sheet.soft)
 
 
+def check_fittable(golds: Sequence[Gold], where: object) -> None:
+    """Before anything is spent on the validation items."""
+    labels = [gold.identification for gold in golds if gold.identification]
+    if len(labels) < FOLDS or len(set(labels)) < 2:
+        raise InputError(
+            f"Calibration needs {FOLDS} or more validation items, with both YES and NO among them. {where} gives "
+            f"{labels.count(YES)} YES and {labels.count(NO)} NO."
+        )
+
+
 @dataclass(frozen=True)
 class Calibration:
+    """The threshold and cuts are on the scale of the shares, which become the run's probabilities."""
+
     threshold: float
     cuts: dict[str, float]
     shares: ShareMap
@@ -151,21 +178,44 @@ class Calibration:
     def fit(task: Task, validation: Sequence[Prediction]) -> "Calibration":
         shares = ShareMap.fit(task, validation)
         answered = [p for p in validation if p.status == "ok"]
-        threshold = yes_threshold(task, answered)
-        return Calibration(threshold, fit_cuts(task, answered, threshold), shares, len(answered))
+        threshold = shares.image_of(task, yes_threshold(task, answered))
+        mapped = _with_shares(task, answered, shares.apply(task, answered, threshold))
+        return Calibration(threshold, fit_cuts(task, mapped, threshold), shares, len(answered))
+
+    @property
+    def decision(self) -> Decision:
+        return Decision(self.threshold, self.cuts)
 
     def apply(self, task: Task, predictions: Sequence[Prediction]) -> list[Prediction]:
-        shares = self.shares.apply(task, predictions).tolist()
-        return [self._one(task, p, row) if p.status == "ok" else p for p, row in zip(predictions, shares, strict=True)]
+        shares = self.shares.apply(task, predictions, self.threshold)
+        return self.decision.apply(task, _with_shares(task, predictions, shares))
 
-    def _one(self, task: Task, prediction: Prediction, shares: list[float]) -> Prediction:
-        label = decide(task, submitted_probs(task, prediction), self.threshold, self.cuts)
-        details = {**prediction.details, "uncalibrated": {"label": prediction.label, "probs": prediction.probs}}
-        if "identification" in details:
-            details["identification"] = NO if label == task.negative else YES
-        if details.get("conditional_missing") and label != task.negative:
-            return replace(prediction, status="unparsed", label=None, probs=None, details=details)
-        return replace(prediction, label=label, probs=dict(zip(task.labels, shares, strict=True)), details=details)
+
+def _with_shares(task: Task, predictions: Sequence[Prediction], shares: Array) -> list[Prediction]:
+    def mapped(p: Prediction, row: list[float]) -> Prediction:
+        details = {**p.details, "uncalibrated": {"label": p.label, "probs": p.probs}}
+        return replace(p, probs=dict(zip(task.labels, row, strict=True)), details=details)
+
+    return [mapped(p, row) if p.status == "ok" else p for p, row in zip(predictions, shares.tolist(), strict=True)]
+
+
+def fit_decision(task: Task, validation: Sequence[Prediction]) -> Decision:
+    threshold = yes_threshold(task, validation)
+    return Decision(threshold, fit_cuts(task, validation, threshold))
+
+
+def cross_fitted(
+    task: Task, validation: Sequence[Prediction], fit: Callable[[Task, Sequence[Prediction]], Calibration | Decision]
+) -> list[Prediction]:
+    """Each item as decided by what was fitted on the others, so that fitting brings no false gain."""
+    order = sorted(validation, key=lambda p: (p.status, p.gold.identification or ""))
+    return [
+        prediction
+        for fold in range(min(FOLDS, len(order)))
+        for prediction in fit(task, [p for i, p in enumerate(order) if i % FOLDS != fold]).apply(
+            task, order[fold::FOLDS]
+        )
+    ]
 
 
 def yes_threshold(task: Task, validation: Sequence[Prediction]) -> float:
@@ -181,7 +231,9 @@ def fit_cuts(task: Task, validation: Sequence[Prediction], threshold: float) -> 
     if task.name == "identification" or not passed:
         return dict.fromkeys(task.positives, 0.5)
     gold = label_matrix(task, [label for _, label in passed])
-    conditional = np.array([[probs[name] / p_yes(probs) for name in task.positives] for probs, _ in passed])
+    conditional = np.array(
+        [[probs[name] / max(p_yes(probs), 1e-300) for name in task.positives] for probs, _ in passed]
+    )
     if task.multi_label:
         cuts = [best_threshold(conditional[:, i], gold[:, i], both_classes=False) for i in range(len(task.positives))]
     else:
@@ -193,4 +245,4 @@ def fit_cuts(task: Task, validation: Sequence[Prediction], threshold: float) -> 
         cuts = _coordinate_search(
             [0.5] * len(task.positives), [np.geomspace(1e-3, 10, 81)] * len(task.positives), macro_f1
         )
-    return dict(zip(task.positives, cuts, strict=True))
+    return {name: max(cut, 1e-9) for name, cut in zip(task.positives, cuts, strict=True)}

@@ -1,5 +1,7 @@
 """The types that carry an item from a dataset to a score."""
 
+import hashlib
+import unicodedata
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -96,6 +98,14 @@ class Message:
         return {"role": self.role, "content": [p if isinstance(p, str) else p.plain() for p in self.parts]}
 
 
+def without_system_role(messages: Sequence[Message]) -> Sequence[Message]:
+    """For a model that has none: the system message opens the user's first turn."""
+    if messages[0].role != "system":
+        return messages
+    system, first, *rest = messages
+    return [Message(first.role, (f"{system.parts[0]}\n\n", *first.parts)), *rest]
+
+
 @dataclass(frozen=True, slots=True)
 class Request:
     messages: tuple[Message, ...]
@@ -122,7 +132,7 @@ TokenChoices = list[tuple[str, list[tuple[str, float]]]]
 @dataclass(frozen=True, slots=True)
 class Reply:
     text: str = ""
-    finish: Literal["stop", "length", "scored", "refusal", "error"] = "stop"
+    finish: Literal["stop", "length", "scored", "refusal", "error", "planned"] = "stop"
     scores: Mapping[str, float] | None = None  # probability of each of the request's choices
     tokens: TokenChoices | None = None  # each generated token with the log-probabilities of its rivals
     input_tokens: int = 0
@@ -131,7 +141,8 @@ class Reply:
     escaped: int = 0  # control tokens in the text that were defused
     cost: float | None = None
     seconds: float = 0.0
-    served_by: str | None = None
+    served_by: str | None = None  # the model, with any fingerprint and provider
+    served_model: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -144,6 +155,18 @@ class Prediction:
     gold: Gold = Gold()
     lang: str | None = None
     details: Mapping[str, Any] = field(default_factory=dict)
+    content: str | None = field(default=None, compare=False)  # see `content_mark`
+
+
+def content_mark(text: str, image_digest: str | None) -> str:
+    """What an item is, whatever its id: a hash of its words, then one of its image if that was read."""
+    words = " ".join(unicodedata.normalize("NFC", text).split())
+    return hashlib.sha256(words.encode(errors="replace")).hexdigest()[:12] + (image_digest or "")[:12]
+
+
+def same_content(first: str | None, second: str | None) -> bool:
+    """As far as both marks tell."""
+    return not first or not second or first.startswith(second) or second.startswith(first)
 
 
 @dataclass(frozen=True)
@@ -162,8 +185,20 @@ class Backend(Protocol):
     def fingerprint(self) -> dict[str, Any]:
         """Everything besides the request that can change a reply."""
 
+    def learnt(self) -> dict[str, Any]:
+        """What it found out about its server, for the manifest."""
+
+    def forget(self) -> None:
+        """Find that out again."""
+
     def check(self) -> None:
         """Raise if a key or a library is missing."""
+
+    def estimate(self, request: Request) -> float | None:
+        """In USD, for a reply as long as its limit."""
+
+    def stands(self, request: Request, reply: Reply) -> bool:
+        """Whether a stored reply is still as good as a new one."""
 
     def prepare(self, requests: Sequence[Request]) -> None:
         """Load what `answer` will need for these, so that loading is not timed as answering."""

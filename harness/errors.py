@@ -25,6 +25,10 @@ def listing(values: Sequence[object], most: int = 8) -> str:
     return ", ".join(map(str, values[:most])) + rest
 
 
+def first_few(lines: Sequence[str], whole: str, most: int = 10) -> list[str]:
+    return [*lines[:most], *[f"and {len(lines) - most} more; {whole} lists all"] * (len(lines) > most)]
+
+
 def require(extra: str, *modules: str) -> None:
     """Name the command that installs an extra, if any of its modules is absent."""
     missing = [module for module in modules if importlib.util.find_spec(module) is None]

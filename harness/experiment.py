@@ -4,28 +4,36 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
 from typing import Any, Protocol
 
+from harness.calibration import Calibration, check_fittable, cross_fitted, fit_decision
 from harness.core import Item, Prediction, Task
 from harness.datasets import load_dataset
 from harness.datasets.base import Dataset, content_hash
+from harness.destinations import Destination
 from harness.errors import InputError, listing, require
 from harness.files import digest
 from harness.methods.prompted import PromptedSystem
 from harness.metrics.summary import fit_baseline
 from harness.progress import say
 from harness.runner import Runner
-from harness.runs import Destination, Run, save_run
+from harness.runs import Run, save_run
 from harness.settings import PROMPTED_ONLY, TRAINED_ONLY, RunSettings
+from harness.tasks import Decision
 
 
 class System(Protocol):
     """A prompted or trained classifier, already checked against the items it was made for."""
 
-    fitted: dict[str, Any]  # for the manifest: what `predict` chose on validation
+    decision: Decision
+    fitted: dict[str, Any]  # for the manifest: what it found out in `fit` and `predict`
+    fits_threshold: bool
 
     def record(self) -> dict[str, Any]: ...
 
     def prepare(self) -> None:
         """Get captions and translations into the reply store, so that their model need not be loaded again."""
+
+    def fit(self) -> list[Prediction]:
+        """Gives its predictions for the validation items."""
 
     def predict(self) -> list[Prediction]: ...
 
@@ -50,6 +58,8 @@ class Experiment:
         if settings.split != "challenge" and not any(settings.task in item.golds for item in self.items):
             raise InputError(f"{self.dataset.config.location} has no labels for {settings.task}.")
         self.validation = self.dataset.select("validation", settings.limit) if settings.calibrate else []
+        if settings.calibrate:
+            check_fittable([item.gold(settings.task) for item in self.validation], self.dataset.config.location)
         self.system: System
         if trained:
             require("train", "torch", "transformers")
@@ -59,7 +69,7 @@ class Experiment:
                 self.validation = self.dataset.select("validation", settings.limit)
             self.system = TrainedSystem(runner, settings, self.dataset, self.items, self.validation)
         else:
-            self.system = PromptedSystem(runner, settings, self.dataset, [*self.items, *self.validation])
+            self.system = PromptedSystem(runner, settings, self.dataset, self.items, self.validation)
 
     def destination(self, name: str | None, overwrite: bool) -> Destination:
         # Paths are left out: what they point at is in the hashes, and a folder may move.
@@ -72,33 +82,58 @@ class Experiment:
         chosen = self.settings.default_name() if name is None else name
         return Destination(self.runner.config.results, chosen, name is not None, identity, overwrite)
 
-    def run(self, destination: Destination) -> Run:
-        runner, dataset = self.runner, self.dataset
-        runner.begin_run()
+    def rehearse(self) -> None:
+        """Asks for all that `run` would, and saves nothing."""
+        self.system.fit()
+        self.system.predict()
+
+    def held_out(self, calibrate: bool) -> list[Prediction]:
+        """Of a run on validation: each item's prediction, with what a test run fits there fitted on the others."""
+        self.system.fit()
         predictions = self.system.predict()
-        predictions, validation = predictions[: len(self.items)], predictions[len(self.items) :]
-        calibration = None
+        if not (calibrate or self.system.fits_threshold) or any(p.status == "error" for p in predictions):
+            return predictions
+        try:
+            return cross_fitted(self.task, predictions, Calibration.fit if calibrate else fit_decision)
+        except InputError as error:
+            return _unfinished(predictions, error)
+
+    def run(self, destination: Destination) -> Run:
+        runner, dataset, system = self.runner, self.dataset, self.system
+        runner.served_by.clear()
+        if self.validation:
+            system.prepare()
+        runner.begin_count()
+        validation = self._marked(self.validation, system.fit())
+        fitting = runner.used
+        runner.begin_count()
+        predictions, calibration = self._marked(self.items, system.predict()), None
         if self.settings.calibrate:
             predictions, calibration = calibrated(self.task, predictions, validation)
         manifest = {
             "settings": self.settings.model_dump(),
             "dataset": dataset.record(self.settings.split) | {"hash": content_hash(self.items, self.task.name)},
-            **self.system.record(),
-            **self.system.fitted,
+            **system.record(),
+            **system.fitted,
+            **asdict(calibration.decision if calibration else system.decision),
             "baseline": baseline_of(dataset, self.task, self.items),
-            "calibration": calibration,
+            "calibration": calibration and asdict(calibration),
             "served_by": sorted(runner.served_by),
             "usage": asdict(runner.used),
+            "fitting": asdict(fitting) if validation else None,
             "spent": asdict(runner.spent),
             "stopped": runner.stopped,
         }
         pictures = {path: picture.plain() for path, picture in dataset.checked.items()}
         shown = (
             {"id": item.id, "text": item.text, "image": item.image and pictures.get(item.image)}
-            | dict(self.system.transcript(item))
+            | dict(system.transcript(item))
             for item in self.items
         )
         return save_run(destination, self.task, manifest, predictions, validation, shown)
+
+    def _marked(self, items: Sequence[Item], predictions: Sequence[Prediction]) -> list[Prediction]:
+        return [replace(p, content=self.dataset.content_of(item)) for item, p in zip(items, predictions, strict=True)]
 
 
 def baseline_of(dataset: Dataset, task: Task, items: Sequence[Item]) -> dict[str, Any] | None:
@@ -109,19 +144,18 @@ def baseline_of(dataset: Dataset, task: Task, items: Sequence[Item]) -> dict[str
 
 def calibrated(
     task: Task, predictions: Sequence[Prediction], validation: Sequence[Prediction]
-) -> tuple[list[Prediction], dict[str, Any] | None]:
-    from harness.calibration import Calibration
-
+) -> tuple[list[Prediction], Calibration | None]:
     failed = sum(prediction.status == "error" for prediction in validation)
     try:
         if failed:
             raise InputError(f"Calibration needs every validation item, and {failed} failed.")
         calibration = Calibration.fit(task, validation)
     except InputError as error:
-        # Uncalibrated labels under a calibrated run's name would be a wrong score.
-        say(str(error))
-        unfinished = [
-            replace(p, status="error", label=None, probs=None, details={"error": str(error)}) for p in predictions
-        ]
-        return unfinished, None
-    return calibration.apply(task, predictions), asdict(calibration)
+        return _unfinished(predictions, error), None
+    return calibration.apply(task, predictions), calibration
+
+
+def _unfinished(predictions: Sequence[Prediction], error: InputError) -> list[Prediction]:
+    """Uncalibrated labels under a calibrated run's name would be a wrong score."""
+    say(str(error))
+    return [replace(p, status="error", label=None, probs=None, details={"error": str(error)}) for p in predictions]

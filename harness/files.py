@@ -15,15 +15,24 @@ MAX_TEXT_FILE_BYTES = 1 << 30
 SKIPPED_FOLDERS = {"__MACOSX", "node_modules"}
 
 
-def read_text(path: Path) -> str:
+def read_bytes(path: Path) -> bytes:
     try:
         if path.stat().st_size > MAX_TEXT_FILE_BYTES:
             raise InputError(f"{path} is larger than the limit of {MAX_TEXT_FILE_BYTES >> 20} MB.")
-        return path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise InputError(f"{path} is not UTF-8 text (at byte {error.start}). Save it as UTF-8.") from None
+        return path.read_bytes()
     except OSError as error:
         raise InputError(f"{path} cannot be read: {error.strerror}.") from None
+
+
+def unix_lines(text: str) -> str:
+    return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+
+
+def read_text(path: Path) -> str:
+    try:
+        return unix_lines(read_bytes(path).decode())
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path} is not UTF-8 text (at byte {error.start}). Save it as UTF-8.") from None
 
 
 def parse_json(text: str, where: object, **options: Any) -> Any:
@@ -37,11 +46,13 @@ def read_json(path: Path) -> Any:
     return parse_json(read_text(path), path)
 
 
-def read_json_lines(path: Path) -> Iterator[tuple[int, Any]]:
-    # Not splitlines(): texts hold U+2028 and its kin.
-    for number, line in enumerate(read_text(path).split("\n"), 1):
+def json_lines(lines: Iterable[str], path: Path) -> Iterator[tuple[int, Any]]:
+    for number, line in enumerate(lines, 1):
         if line.strip():
-            yield number, parse_json(line, f"{path}, line {number},")
+            try:
+                yield number, json.loads(line)
+            except (ValueError, RecursionError) as error:
+                raise InputError(f"{path}, line {number}, is not valid JSON: {error}.") from None
 
 
 def to_json(value: Any, indent: int | None = None) -> str:

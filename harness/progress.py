@@ -1,5 +1,6 @@
 """Progress and messages, on standard error."""
 
+import re
 import sys
 import time
 from collections.abc import Callable
@@ -8,10 +9,16 @@ from types import TracebackType
 from typing import Self
 
 _LOG_EVERY_SECONDS = 15
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def as_text(text: str) -> str:
+    """Users' and servers' text must not drive the terminal."""
+    return _CONTROL.sub("�", text)
 
 
 def say(message: str) -> None:
-    print(message, file=sys.stderr, flush=True)
+    print(as_text(message), file=sys.stderr, flush=True)
 
 
 class Progress:
@@ -36,7 +43,7 @@ class Progress:
                 redirect_stdout=False,
                 transient=transient,
             )
-            self._task = self._bar.add_task(title, total=total, state="")
+            self._task = self._bar.add_task(as_text(title), total=total, state="")
 
     def __enter__(self) -> Self:
         if self._bar:

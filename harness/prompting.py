@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any, Literal
 
 from jinja2 import DictLoader, StrictUndefined, TemplateError, TemplateSyntaxError, meta, nodes
-from jinja2.sandbox import ImmutableSandboxedEnvironment
 from pydantic import Field
 
 from harness.config import BUILTIN, Strict
@@ -16,10 +15,10 @@ from harness.core import NO, YES, Annotator, Message, Picture, TaskName
 from harness.errors import InputError, nearest
 from harness.files import read_text
 from harness.reading.vocabulary import squeeze
+from harness.sandbox import BoundedSandbox
 from harness.tasks import EXIST_CATEGORIES, MAMI_TYPES, TWEET_INTENTIONS
 
 SUFFIXES = (".j2", ".jinja", ".jinja2", ".txt")
-MAX_PROMPT_CHARACTERS = 1_000_000
 _CLASSES = (YES, NO, *TWEET_INTENTIONS, *EXIST_CATEGORIES, *MAMI_TYPES)
 _VARIABLES = {"item", "image", "dataset", "task", "options", "category", "persona", "first_turn"}
 _IMAGE_MARK = f"<{uuid.uuid4().hex}>"  # random, so that no item's text can hold it
@@ -38,6 +37,7 @@ class Declarations(Strict):
     readout: Literal["score", "generate"] | None = None
     max_tokens: int | None = Field(None, gt=0)
     system: str | None = None
+    short_answers: bool = False
 
 
 @dataclass(frozen=True)
@@ -54,6 +54,10 @@ def _refuse_none(value: Any) -> Any:
     if value is None:
         raise TemplateError("it prints a value that this item or run lacks (a caption, text or annotator's field)")
     return value
+
+
+def _is_system_block(node: Any) -> bool:
+    return isinstance(node, nodes.AssignBlock) and getattr(node.target, "name", None) == "system"
 
 
 def _folders() -> list[Path]:
@@ -78,7 +82,7 @@ class Prompt:
         self.variables: set[str] = set()
         self.item_fields: set[str] = set()
         self._search = [self.path.parent, *_folders()] if is_path else _folders()
-        self._environment = ImmutableSandboxedEnvironment(
+        self._environment = BoundedSandbox(
             loader=DictLoader(self.sources),
             undefined=StrictUndefined,
             finalize=_refuse_none,
@@ -86,7 +90,8 @@ class Prompt:
             lstrip_blocks=True,
             auto_reload=False,
         )
-        self._environment.globals = {"range": self._environment.globals["range"]}
+        self.optional_fields: set[str] = set()  # those that it prints only where an item has them
+        self._system: Any = None
         self._assigned: dict[str, Any] = {}
         self._gather(self.path.name, self.path)
         if not self.sources[self.path.name].strip():
@@ -96,7 +101,12 @@ class Prompt:
         declared = {key: value for key, value in self._assigned.items() if key in Declarations.model_fields}
         self.declared = Declarations.checked(declared, self.path)
         self._check_labels()
-        self._template = self._environment.get_template(self.path.name)
+        with self._explained(None):
+            own = self._environment.parse(self.sources[self.path.name])
+            # The system message is rendered once, and not with each item.
+            own.body = [node for node in own.body if not _is_system_block(node)]
+            self._template = self._environment.from_string(own)
+            self._system = self._system and self._environment.from_string(self._system)
 
     def _gather(self, name: str, path: Path) -> None:
         """Read and check a template and its partials, branches that no item would take included."""
@@ -112,6 +122,13 @@ class Prompt:
                 if node.attr not in known:
                     raise InputError(f"{path}, line {node.lineno}: no item.{node.attr}. {nearest(node.attr, known)}")
                 self.item_fields.add(node.attr)
+        for test in (branch.test for branch in tree.find_all(nodes.If)):
+            self.optional_fields |= {
+                n.attr for n in (test, *test.find_all(nodes.Getattr)) if isinstance(n, nodes.Getattr)
+            }
+        for block in tree.find_all(nodes.AssignBlock):
+            if _is_system_block(block) and self._system is None:
+                self._system = nodes.Template(block.body, lineno=1).set_environment(self._environment)
         for assignment in tree.find_all(nodes.Assign):
             if isinstance(assignment.target, nodes.Name):
                 self._assigned.setdefault(assignment.target.name, self._constant(assignment, path))
@@ -148,21 +165,28 @@ class Prompt:
     def turn(self, item: ItemView, picture: Picture | None, context: Mapping[str, Any], item_id: str) -> Message:
         """The user's turn for one item. The image goes where the template prints it, or else first."""
         with self._explained(item_id):
-            text = self._template.render(context, item=item, image=_IMAGE_MARK if picture else "")
-        if len(text) > MAX_PROMPT_CHARACTERS:
-            raise InputError(f"{self.path}, item {item_id}: the prompt is over {MAX_PROMPT_CHARACTERS:,} characters.")
+            pieces = self._template.generate(context, item=item, image=_IMAGE_MARK if picture else "")
+            text = self._environment.joined(pieces)
         before, mark, after = text.strip().partition(_IMAGE_MARK)
         if _IMAGE_MARK in after:
             raise InputError(f"{self.path} prints the image more than once.")
         parts = (before, picture, after) if mark else (picture, before)
         return Message("user", tuple(part for part in parts if part))
 
-    def opening(self) -> list[Message]:
-        return [Message("system", (self.declared.system,))] if self.declared.system else []
+    def opening(self, context: Mapping[str, Any]) -> list[Message]:
+        with self._explained(None):
+            text = (
+                self._environment.joined(self._system.generate(context)).strip()
+                if self._system
+                else self.declared.system
+            )
+        return [Message("system", (text,))] if text else []
 
     @contextmanager
-    def _explained(self, item_id: str) -> Iterator[None]:
+    def _explained(self, item_id: str | None) -> Iterator[None]:
         try:
             yield
         except (TemplateError, TypeError, ValueError, LookupError, ArithmeticError, RecursionError) as error:
-            raise InputError(f"{self.path} fails on item {item_id}: {error}") from None
+            raise InputError(
+                f"{self.path} fails on {'any item' if item_id is None else f'item {item_id}'}: {error}"
+            ) from None

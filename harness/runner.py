@@ -1,25 +1,29 @@
 """Sending requests to a model, through the reply store and within a budget."""
 
-import sqlite3
 import time
-from collections import deque
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
-from dataclasses import dataclass, field, replace
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass, replace
 from functools import cached_property
 from types import TracebackType
 from typing import Any, Self
 
 from harness.backends import DIRECT, Spread, make_backend
 from harness.backends.weights import quiet_libraries
+from harness.claims import Claims
 from harness.config import BackendName, Config, ModelConfig
 from harness.core import Backend, Reply, Request
-from harness.costs import Budget, Usage, estimated_cost
+from harness.costs import Budget, Usage
 from harness.errors import InputError, Stopped
 from harness.files import digest
 from harness.progress import Progress, say
-from harness.reading.text import is_refusal
+from harness.reading.refusals import is_refusal
 from harness.store import Cache, ReplyStore, request_key
+from harness.watch import Readable, Watch, has_text
+
+Replies = Iterator[tuple[str, Reply]]
+_CLAIMED_AT_ONCE = 32
+_WAIT_SECONDS = 0.2
 
 
 @dataclass
@@ -32,15 +36,9 @@ class Model:
     def fingerprint(self) -> dict[str, Any]:
         return self.backend.fingerprint()
 
-
-@dataclass
-class Plan:
-    """What a dry run would have sent."""
-
-    keys: set[str] = field(default_factory=set)
-    stored: int = 0
-    cost: float | None = None
-    example: Request | None = None
+    @cached_property
+    def watch(self) -> Watch:
+        return Watch(self.name)
 
 
 class Runner:
@@ -50,20 +48,20 @@ class Runner:
     to its end on stored replies, and what was paid for is scored and saved.
     """
 
+    planning = False
+
     def __init__(
-        self, config: Config, max_cost: float | None = None, dry_run: bool = False, spread: Spread = DIRECT
+        self, config: Config, max_cost: float | None = None, spread: Spread = DIRECT, fresh: bool = False
     ) -> None:
-        if max_cost is not None and not max_cost >= 0:
-            raise InputError("--max-cost must be zero or more.")
         quiet_libraries()
-        self.config, self.max_cost, self.spread = config, max_cost, spread
-        self.plan = Plan() if dry_run else None
+        self.config, self.spread, self._budget = config, spread, Budget(max_cost)
         self.stopped: str | None = None
-        self.spent = Usage()  # by this process
-        self.used = Usage()  # by the current run, stored replies included
+        self.used = Usage()  # since `begin_count`, stored replies included
         self.served_by: set[str] = set()
         self.store = ReplyStore(config.store)
         self.cache = Cache(config.store)
+        self._spent = Usage()
+        self._renewed: set[str] | None = set() if fresh else None  # under --fresh, the only replies that count
         self._models: dict[tuple[str, str], Model] = {}
         self._loaded: Model | None = None
 
@@ -80,15 +78,21 @@ class Runner:
     def loaded_name(self) -> str | None:
         return self._loaded.name if self._loaded else None
 
-    def begin_run(self) -> None:
-        self.used, self.served_by = Usage(), set()
+    @property
+    def spent(self) -> Usage:
+        """By this command. A batch that an earlier one submitted was paid for then."""
+        return replace(self._spent, cost=self._budget.paid or (None if self._spent.cost is None else 0.0))
+
+    def begin_count(self) -> None:
+        self.used = Usage()
 
     def model(self, name: str, backend: BackendName | None = None) -> Model:
         entry = self.config.model(name, backend)
         if (name, entry.backend) not in self._models:
-            if self.max_cost is not None and entry.backend == "openai" and entry.prices is None:
-                raise InputError(f"--max-cost needs prices for model '{name}' in harness.toml.")
-            self._models[name, entry.backend] = Model(name, entry, make_backend(name, entry, self.config, self.spread))
+            made = make_backend(name, entry, self.config, self._budget, self.spread)
+            self._models[name, entry.backend] = Model(name, entry, made)
+            if self._renewed is not None:
+                made.forget()
         return self._models[name, entry.backend]
 
     def check_spread(self) -> None:
@@ -98,16 +102,6 @@ class Runner:
             raise InputError("--batch is for models on the openai backend.")
         if self.spread.ray_workers and True not in local:
             raise InputError("--ray-workers is for models on the vllm and transformers backends.")
-
-    def planned(self, items: int) -> dict[str, Any]:
-        assert self.plan is not None
-        return {
-            "n": items,
-            "requests": len(self.plan.keys),
-            "stored": self.plan.stored,
-            "estimated_cost": self.plan.cost,
-            "request": [message.plain() for message in self.plan.example.messages] if self.plan.example else None,
-        }
 
     @contextmanager
     def timed(self) -> Iterator[None]:
@@ -121,17 +115,17 @@ class Runner:
             self._loaded.backend.close()
             self._loaded = None
 
-    def ask(self, model: Model, requests: Sequence[Request], title: str) -> Iterator[tuple[int, Reply]]:
+    def ask(
+        self, model: Model, requests: Sequence[Request], title: str, readable: Readable = has_text
+    ) -> Iterator[tuple[int, Reply]]:
         """A reply for each request's index, in any order. Equal requests are sent once."""
         self.check_spread()
-        # A local model's fingerprint needs its files, which a dry run must not download.
-        planning_local = self.plan is not None and model.backend.capabilities.holds_weights
-        model_key = digest(model.config.model_dump() if planning_local else model.fingerprint)
+        model_key = self._key_of(model)
         indices: dict[str, list[int]] = {}
         for index, request in enumerate(requests):
             indices.setdefault(request_key(model_key, request), []).append(index)
-        wanted = {key: requests[group[0]] for key, group in indices.items()}
-        with closing(self._replies(model, wanted, title)) as replies:  # type: ignore[type-var]
+        pending = {key: requests[group[0]] for key, group in indices.items()}
+        with closing(self._replies(model, pending, title, readable)) as replies:  # type: ignore[type-var]
             for key, reply in replies:
                 self.used.add(reply)
                 if reply.served_by:
@@ -139,70 +133,87 @@ class Runner:
                 for index in indices[key]:
                     yield index, reply
 
-    def _replies(self, model: Model, wanted: dict[str, Request], title: str) -> Iterator[tuple[str, Reply]]:
-        pending = {}
-        for key, request in wanted.items():
-            if reply := self.store.reply(key):
+    def _key_of(self, model: Model) -> str:
+        return digest(model.fingerprint)
+
+    def _stored(self, model: Model, pending: dict[str, Request], keys: Sequence[str], readable: Readable) -> Replies:
+        """Takes them out of `pending`."""
+        for key in keys if self._renewed is None else filter(self._renewed.__contains__, keys):
+            if (reply := self.store.reply(key)) and model.backend.stands(pending[key], reply):
+                model.watch.same_model(reply)
+                model.watch.see(reply, readable, stored=True)
+                del pending[key]
                 yield key, reply
-            else:
-                pending[key] = request
-        if self.plan is not None:
-            yield from self._pretend(self.plan, model, wanted, pending)
-            return
+
+    def _replies(self, model: Model, pending: dict[str, Request], title: str, readable: Readable) -> Replies:
+        yield from self._stored(model, pending, list(pending), readable)
         if pending and not self.stopped:
             try:
-                yield from self._send(model, pending, title)
+                yield from self._send(model, pending, title, readable)
             except (Stopped, InputError, KeyboardInterrupt) as reason:
-                if isinstance(reason, InputError) and not self.spent.requests:
+                if isinstance(reason, InputError) and not self._spent.requests:
                     raise
-                self.stopped = str(reason) or "Interrupted."
-                say(f"Stopped: {self.stopped}")
+                if not self.stopped:
+                    self.stopped = str(reason) or "Interrupted."
+                    say(f"Stopped: {self.stopped}")
         for key in pending:
-            yield key, self.store.reply(key) or Reply(f"not answered: {self.stopped}", "error")
+            yield key, Reply(f"not answered: {self.stopped}", "error")
 
-    def _pretend(
-        self, plan: Plan, model: Model, wanted: dict[str, Request], pending: dict[str, Request]
-    ) -> Iterator[tuple[str, Reply]]:
-        plan.stored += len(wanted) - len(pending)
-        plan.example = plan.example or next(iter(wanted.values()), None)
-        for key, request in pending.items():
-            if key not in plan.keys and (cost := estimated_cost(model.config, request, self.spread.batch)) is not None:
-                plan.cost = (plan.cost or 0.0) + cost
-            plan.keys.add(key)
-            scores = {word: 1 / len(request.choices) for word in request.choices} or None
-            yield key, Reply(f"(written by {model.name}: reply {key[:8]})", scores=scores)
-
-    def _send(self, model: Model, pending: dict[str, Request], title: str) -> Iterator[tuple[str, Reply]]:
+    def _send(self, model: Model, pending: dict[str, Request], title: str, readable: Readable) -> Replies:
         """Takes each request out of `pending` as its reply is stored."""
-        if model.backend.capabilities.holds_weights and self._loaded is not model:
+        local, watch = model.backend.capabilities.holds_weights, model.watch
+        if local and self._loaded is not model:
             self.unload()
             self._loaded = model
         model.backend.prepare(list(pending.values()))
         key_of = {id(request): key for key, request in pending.items()}
-        budget = Budget(model.config, self.max_cost, self.spent, deque(pending.values()), self.spread.batch)
         finishes = {"refusal": 0, "error": 0}
 
         def extras() -> str:
-            cost = "" if self.spent.cost is None else f", ${self.spent.cost:.4f}"
+            cost = "" if self._budget.paid is None else f", ${self._budget.paid:.4f}"
             return f", {model.backend.retries} retries, {finishes['refusal']} refused, {finishes['error']} failed{cost}"
 
-        last = time.monotonic()
-        with Progress(title, len(pending), extras) as progress:
+        with ExitStack() as stack:
+            claims = None if local else stack.enter_context(closing(Claims(self.config.store)))
+            progress = stack.enter_context(Progress(title, len(pending), extras))
             while pending:
-                for request, reply in model.backend.answer(budget.affordable()):
+                if watch.alarm and not local:
+                    raise watch.alarm
+                before, last = len(pending), time.monotonic()
+                answers = model.backend.answer(
+                    self._claimed(model, pending, claims) if claims else list(pending.values())
+                )
+                for request, reply in stack.enter_context(closing(answers)):  # type: ignore[type-var]
                     now = time.monotonic()
                     key, reply, last = key_of[id(request)], replace(reply, seconds=now - last), now
+                    watch.same_model(reply)
+                    watch.see(reply, readable)
+                    if watch.alarm and not local:
+                        self._budget.halt = watch.alarm
                     self._keep(key, reply)
-                    budget.settle(request, reply)
                     del pending[key]
                     finish = "refusal" if is_refusal(reply.text) else reply.finish
                     finishes[finish] = finishes.get(finish, 0) + 1
                     progress.advance()
                     yield key, reply
+                if claims and pending:  # another process has them
+                    claims.release()
+                    time.sleep(_WAIT_SECONDS if len(pending) == before else 0)
+                    for found in self._stored(model, pending, list(pending), readable):
+                        progress.advance()
+                        yield found
+
+    def _claimed(self, model: Model, pending: dict[str, Request], claims: Claims) -> Iterator[Request]:
+        """The requests that no other process is asking for, or has had answered meanwhile."""
+        keys = list(pending)
+        for start in range(0, len(keys), _CLAIMED_AT_ONCE):
+            for key in claims.take(keys[start : start + _CLAIMED_AT_ONCE]):
+                stored = self.store.reply(key) if self._renewed is None else None
+                if not (stored and model.backend.stands(pending[key], stored)):
+                    yield pending[key]
 
     def _keep(self, key: str, reply: Reply) -> None:
-        try:
-            self.store.keep(key, reply)
-        except sqlite3.Error as error:
-            raise Stopped(f"{self.store.path} cannot be written: {error}.") from None
-        self.spent.add(reply)
+        self.store.keep(key, reply)
+        self._spent.add(reply)
+        if self._renewed is not None and reply.finish != "error":
+            self._renewed.add(key)

@@ -7,21 +7,21 @@ import re
 import tempfile
 from collections.abc import Container, Iterable, Mapping, Sequence
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
-from functools import cached_property
+from functools import cache, cached_property
 from importlib import metadata
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock
 
-from harness.core import STATUSES, Gold, Prediction, Task
+from harness.core import STATUSES, Gold, Prediction, Task, content_mark
+from harness.destinations import FORMAT, Destination, read_manifest
 from harness.errors import InputError, nearest
-from harness.files import digest, parse_json, read_json, read_json_lines, replacing, to_json, write_lines
+from harness.files import digest, json_lines, read_json, read_text, replacing, to_json, write_lines
 from harness.metrics.summary import as_label, summarise
 
-FORMAT = 1
 _LIBRARIES = ("meme-harness", "openai", "jinja2", "numpy", "pillow", "torch", "torchvision", "transformers", "vllm")
 _LEADING_ID = re.compile(r'{"id": ("(?:[^"\\]|\\.)*")')
 _FILES = ("predictions.jsonl", "validation.jsonl", "requests.jsonl", "metrics.json")
@@ -51,11 +51,21 @@ class Run:
 
     @cached_property
     def records(self) -> list[Prediction]:
-        records = read_predictions(self.folder / "predictions.jsonl")
-        if len(records) != self.metrics["n"]:
+        return self.read()
+
+    def read(self, ids: Container[str] | None = None) -> list[Prediction]:
+        """Unlike `records`, these are not kept in memory."""
+        records = read_predictions(self.folder / "predictions.jsonl", ids)
+        if ids is None and len(records) != self.metrics["n"]:
             raise InputError(
                 f"{self.folder} has {len(records)} predictions, but its metrics count {self.metrics['n']}."
             )
+        if ids is None and records and records[0].content is None:
+            marks = {
+                name: content_mark(row["text"], (row["image"] or {}).get("sha256"))
+                for name, row in self.requests().items()
+            }
+            records = [replace(record, content=marks.get(record.id)) for record in records] if marks else records
         return records
 
     @property
@@ -73,27 +83,36 @@ class Run:
         if not (path := self.folder / "requests.jsonl").exists():
             return {}
         with path.open(encoding="utf-8", newline="\n") as lines:
-            # Lines are long and begin with their id, so only those wanted are parsed.
-            heads = ((_LEADING_ID.match(line), line) for line in lines)
-            wanted = (line for head, line in heads if head and (ids is None or json.loads(head[1]) in ids))
-            return {row["id"]: row for row in (parse_json(line, path) for line in wanted)}
+            return {row["id"]: row for _, row in json_lines(_lines_about(lines, ids), path)}
 
     def result(self) -> dict[str, Any]:
         head = {"name": self.name, "folder": str(self.folder), "complete": self.complete}
-        return head | self.metrics | {key: self.manifest.get(key) for key in ("usage", "spent", "stopped")}
+        return (
+            head
+            | self.metrics
+            | {key: self.manifest.get(key) for key in ("usage", "fitting", "spent", "served_by", "stopped")}
+        )
+
+
+def _lines_about(lines: Iterable[str], ids: Container[str] | None) -> Iterable[str]:
+    """Lines begin with their id, so only those wanted are parsed."""
+    if ids is None:
+        return lines
+    return (line for line in lines if not (head := _LEADING_ID.match(line)) or json.loads(head[1]) in ids)
 
 
 def _as_row(prediction: Prediction) -> dict[str, Any]:
     gold = prediction.gold
     row = {key: getattr(prediction, key) for key in ("id", "status", "label", "probs", "raw")}
     more = {"gold_official": gold.official, "gold_soft": gold.soft, "gold_identification": gold.identification}
-    known = {key: value for key, value in more.items() if value is not None}
+    known = {key: value for key, value in (more | {"content": prediction.content}).items() if value is not None}
     return row | {"gold": gold.label, "lang": prediction.lang} | known | dict(prediction.details)
 
 
-def read_predictions(path: Path) -> list[Prediction]:
+def read_predictions(path: Path, ids: Container[str] | None = None) -> list[Prediction]:
     predictions = []
-    for number, row in read_json_lines(path):
+    # Not splitlines(): texts hold U+2028 and its kin.
+    for number, row in json_lines(_lines_about(read_text(path).split("\n"), ids), path):
         if not isinstance(row, dict) or "id" not in row or row.get("status") not in STATUSES:
             raise InputError(f"{path}, line {number}: expected an object with an id and a status.")
         gold = Gold(
@@ -103,17 +122,9 @@ def read_predictions(path: Path) -> list[Prediction]:
             row.pop("gold_identification", None),
         )
         head = str(row.pop("id")), row.pop("status"), as_label(row.pop("label", None)), row.pop("probs", None)
-        predictions.append(Prediction(*head, row.pop("raw", None), gold, row.pop("lang", None), row))
+        raw, lang, content = row.pop("raw", None), row.pop("lang", None), row.pop("content", None)
+        predictions.append(Prediction(*head, raw, gold, lang, row, content))
     return predictions
-
-
-def read_manifest(folder: Path) -> dict[str, Any]:
-    manifest = read_json(folder / "manifest.json")
-    if not isinstance(manifest, dict) or not isinstance(manifest.get("format"), int):
-        raise InputError(f"{folder / 'manifest.json'} is not a run's manifest.")
-    if manifest["format"] > FORMAT:
-        raise InputError(f"{folder} has format {manifest['format']}, newer than this release's {FORMAT}. Upgrade.")
-    return manifest
 
 
 def run_folders(results: Path) -> list[Path]:
@@ -124,50 +135,11 @@ def open_run(reference: str | Path, results: Path) -> Run:
     """By folder, or by name under `results`."""
     for folder in (Path(reference), results / reference):
         if (folder / "manifest.json").is_file():
-            return Run(Path(os.path.abspath(folder)), read_manifest(folder), read_json(folder / "metrics.json"))
+            manifest, metrics = read_manifest(folder), read_json(folder / "metrics.json")
+            if not isinstance(metrics, dict) or not {"n", "counts"} <= metrics.keys():
+                raise InputError(f"{folder / 'metrics.json'} is damaged. Run the same command again to write it anew.")
+            return Run(Path(os.path.abspath(folder)), manifest, metrics)
     raise InputError(f"No run '{reference}'. {nearest(str(reference), [f.name for f in run_folders(results)])}")
-
-
-@dataclass(frozen=True)
-class Destination:
-    """Where a run goes. A different run of the same name is replaced only if `overwrite` says so."""
-
-    results: Path
-    name: str
-    chosen_by_user: bool
-    identity: str
-    overwrite: bool = False
-
-    def __post_init__(self) -> None:
-        if (
-            not self.name.strip()
-            or self.name[0] == "."
-            or set(self.name) & set("/\\\0")
-            or len(self.name.encode()) > 200
-        ):
-            raise InputError(f"'{self.name}' cannot name a run: use a folder name without slashes or a leading dot.")
-        try:
-            self.results.mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise InputError(f"{self.results} cannot be made: {error.strerror}.") from None
-        if not os.access(self.results, os.W_OK):
-            raise InputError(f"{self.results} is not writable.")
-        if not self._available(self.results / self.name) and self.chosen_by_user:
-            raise InputError(
-                f"{self.results / self.name} holds a different run (other settings, data, prompt or model). "
-                "Choose another --name, or add --overwrite."
-            )
-
-    def _available(self, folder: Path) -> bool:
-        if folder.is_file():
-            return False
-        if not (folder / "manifest.json").exists():
-            return True
-        return read_manifest(folder).get("identity") == self.identity or self.overwrite
-
-    def folder(self) -> Path:
-        plain = self.results / self.name
-        return plain if self._available(plain) else self.results / f"{self.name}_{self.identity[:8]}"
 
 
 def save_run(
@@ -188,6 +160,7 @@ def save_run(
         "identity": destination.identity,
         "created": datetime.now(UTC).isoformat(timespec="seconds"),
         "complete": complete,
+        "answered": metrics["counts"]["ok"],
         "task": {"name": task.name, "benchmark": task.benchmark, "labels": task.labels},
         **manifest,
         "versions": library_versions(),
@@ -200,9 +173,8 @@ def save_run(
         "manifest.json": [to_json(manifest, 2)],
     }
     with FileLock(_lock_path(destination.results)):
-        folder = destination.folder()
-        if not complete and (folder / "manifest.json").exists() and read_manifest(folder).get("complete"):
-            folder = folder.with_name(f"{folder.name}_{destination.identity[:8]}_incomplete")
+        folder = next(folder for folder in destination.folders() if not _is_better(folder, manifest))
+        destination.claim(folder)
         # Every file is drafted in full first. A folder is a run only while it has a manifest, so that goes last.
         with ExitStack() as drafts:
             for name, lines in reversed(contents.items()):
@@ -213,10 +185,22 @@ def save_run(
     return open_run(folder, destination.results)
 
 
+def _is_better(folder: Path, new: Mapping[str, Any]) -> bool:
+    """Whether the run there would be replaced by less."""
+    if not (folder / "manifest.json").exists():
+        return False
+    old = read_manifest(folder)
+    answered = old.get("answered", int(bool(old.get("complete"))))
+    if answered and not new["answered"]:
+        return True
+    return not new["complete"] and (bool(old.get("complete")) or answered > new["answered"])
+
+
 def _lock_path(results: Path) -> Path:
     return Path(tempfile.gettempdir()) / f"meme-harness-{digest([str(results.resolve()), str(Path.home())])[:16]}.lock"
 
 
+@cache
 def library_versions() -> dict[str, str]:
     versions = {"python": platform.python_version()}
     for name in _LIBRARIES:

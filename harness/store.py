@@ -2,20 +2,23 @@
 
 import json
 import sqlite3
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import closing
 from dataclasses import fields
 from pathlib import Path
+from typing import Any
 
 from filelock import FileLock
 
 from harness.core import Reply, Request
-from harness.errors import InputError
+from harness.errors import InputError, Stopped
 from harness.files import digest
+from harness.ownership import keep_out_of_git
 
 FORMAT = 1
 CACHE_LIMIT_BYTES = 4 << 30
 _SIZE_PRAGMAS = ("page_count", "freelist_count", "page_size")
+_PROXY_VERDICT = "HTTP 403"  # format 1 may hold these as refusals, but they never came from a model
 _REPLY_FIELDS = [field.name for field in fields(Reply)]
 
 
@@ -28,12 +31,15 @@ def request_key(model_key: str, request: Request) -> str:
 class KeyValues:
     """One SQLite table that several processes can share. Every write is committed before it returns."""
 
+    _LOSS = ""
+
     def __init__(self, path: Path) -> None:
         self.path = path
         try:
-            if not path.parent.exists():
+            if not path.exists():
+                own_folder = not path.parent.exists()
                 path.parent.mkdir(parents=True, exist_ok=True)
-                (path.parent / ".gitignore").write_text("*\n")
+                keep_out_of_git(path.parent, ["*"] if own_folder else [f"/{path.stem}*.lock", f"/{path.name}*"])
             # Switching to WAL does not wait for other writers, so two new processes take turns.
             with FileLock(path.with_suffix(".lock")):
                 self._db = sqlite3.connect(path, timeout=60, check_same_thread=False)
@@ -47,30 +53,52 @@ class KeyValues:
                         f"PRAGMA user_version={FORMAT}"
                     )
         except (sqlite3.Error, OSError) as error:
-            raise InputError(f"{path} cannot be opened: {error}. If it is damaged, move it away.") from None
+            raise self._failure(error) from None
+
+    def _failure(self, error: Exception) -> Exception:
+        if isinstance(error, OSError | sqlite3.OperationalError):
+            return Stopped(f"{self.path} cannot be used: {error}.")
+        return InputError(f"{self.path} is damaged ({error}). Move it away, and a new one is started{self._LOSS}.")
+
+    def _read(self, query: str, *values: object) -> list[Any]:
+        try:
+            return self._db.execute(query, values).fetchall()
+        except sqlite3.Error as error:
+            raise self._failure(error) from None
+
+    def _write(self, statement: str, rows: Iterable[Sequence[object]]) -> None:
+        try:
+            with self._db:
+                self._db.executemany(statement, rows)
+        except sqlite3.Error as error:
+            raise self._failure(error) from None
 
     def get(self, key: str) -> bytes | None:
-        row = self._db.execute("SELECT value FROM entries WHERE key = ?", (key,)).fetchone()
-        return row[0] if row else None
+        rows = self._read("SELECT value FROM entries WHERE key = ?", key)
+        return rows[0][0] if rows else None
 
     def __contains__(self, key: str) -> bool:
-        return self._db.execute("SELECT 1 FROM entries WHERE key = ?", (key,)).fetchone() is not None
+        return bool(self._read("SELECT 1 FROM entries WHERE key = ?", key))
 
     def put(self, entries: Iterable[tuple[str, bytes]]) -> None:
-        with self._db:
-            self._db.executemany("INSERT OR REPLACE INTO entries VALUES (?, ?)", entries)
+        self._write("INSERT OR REPLACE INTO entries VALUES (?, ?)", entries)
 
     def close(self) -> None:
         self._db.close()
 
 
 class ReplyStore(KeyValues):
+    _LOSS = "; its replies are then asked for again, unless `sqlite3 FILE .recover` saves them"
+
     def __init__(self, folder: Path) -> None:
         super().__init__(folder / "replies.sqlite")
 
     def reply(self, key: str) -> Reply | None:
-        value = self.get(key)
-        return Reply(**json.loads(value)) if value else None
+        try:
+            reply = Reply(**json.loads(value)) if (value := self.get(key)) else None
+        except (ValueError, TypeError):  # a damaged entry is asked for again
+            return None
+        return None if reply and reply.finish == "refusal" and reply.text.startswith(_PROXY_VERDICT) else reply
 
     def keep(self, key: str, reply: Reply) -> None:
         """Errors are never kept, so that running again retries them."""
@@ -91,7 +119,7 @@ class Submissions(KeyValues):
         if not (folder / cls._NAME).exists():
             return False
         with closing(cls(folder)) as ledger:
-            return bool(ledger._db.execute("SELECT 1 FROM entries WHERE key LIKE 'request/%'").fetchone())
+            return bool(ledger._read("SELECT 1 FROM entries WHERE key LIKE 'request/%' LIMIT 1"))
 
     def add(self, file: str, keys: Iterable[str]) -> None:
         self.put((f"request/{key}", file.encode()) for key in keys)
@@ -100,8 +128,11 @@ class Submissions(KeyValues):
         self.put([(f"file/{file}", batch.encode())])
 
     def settle(self, key: str) -> None:
-        with self._db:
-            self._db.execute("DELETE FROM entries WHERE key = ?", (f"request/{key}",))
+        self._write("DELETE FROM entries WHERE key = ?", [(f"request/{key}",)])
+
+    def release(self, file: str) -> None:
+        """Its requests will get no reply from it."""
+        self._write("DELETE FROM entries WHERE value = ? OR key = ?", [(file.encode(), f"file/{file}")])
 
     def file_of(self, key: str) -> str | None:
         return (self.get(f"request/{key}") or b"").decode() or None
@@ -110,7 +141,7 @@ class Submissions(KeyValues):
         return (self.get(f"file/{file}") or b"").decode() or None
 
     def waits_on(self, file: str) -> bool:
-        return bool(self._db.execute("SELECT 1 FROM entries WHERE value = ?", (file.encode(),)).fetchone())
+        return bool(self._read("SELECT 1 FROM entries WHERE value = ? LIMIT 1", file.encode()))
 
 
 class Cache(KeyValues):
@@ -120,7 +151,7 @@ class Cache(KeyValues):
         super().__init__(folder / "cache.sqlite")
 
     def put(self, entries: Iterable[tuple[str, bytes]]) -> None:
-        pages, free, size = (self._db.execute(f"PRAGMA {name}").fetchone()[0] for name in _SIZE_PRAGMAS)
+        pages, free, size = (self._read(f"PRAGMA {name}")[0][0] for name in _SIZE_PRAGMAS)
         if (pages - free) * size > CACHE_LIMIT_BYTES:
-            self._db.execute("DELETE FROM entries")
+            self._write("DELETE FROM entries", [()])
         super().put(entries)

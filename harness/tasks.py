@@ -1,6 +1,7 @@
 """The benchmarks' classes, and the one rule that turns probabilities into a label."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 from harness.core import NO, YES, Benchmark, Label, Prediction, Task, TaskName, classes_of
 
@@ -49,6 +50,28 @@ def decide(
     if p_yes(probs) < threshold - 1e-15:
         return task.negative
     return positive_label(task, {name: probs[name] / max(p_yes(probs), 1e-300) for name in task.positives}, cuts)
+
+
+@dataclass(frozen=True)
+class Decision:
+    """What turns a run's stored probabilities into its stored labels. Its fields stand in the manifest."""
+
+    threshold: float = 0.5
+    cuts: Mapping[str, float] | None = None
+
+    def apply(self, task: Task, predictions: Sequence[Prediction]) -> list[Prediction]:
+        return [self._one(task, prediction) if prediction.probs else prediction for prediction in predictions]
+
+    def _one(self, task: Task, prediction: Prediction) -> Prediction:
+        label = decide(task, prediction.probs or {}, self.threshold, self.cuts)
+        if label == prediction.label:
+            return prediction
+        details = dict(prediction.details)
+        if "identification" in details:
+            details["identification"] = NO if label == task.negative else YES
+        if details.get("conditional_missing") and label != task.negative:
+            return replace(prediction, status="unparsed", label=None, probs=None, details=details)
+        return replace(prediction, label=label, details=details)
 
 
 def certain(classes: Iterable[str], label: Label) -> dict[str, float]:

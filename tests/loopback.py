@@ -5,6 +5,7 @@ import contextlib
 import io
 import json
 import math
+import re
 import threading
 from dataclasses import dataclass, field
 from email.parser import BytesParser
@@ -42,6 +43,15 @@ def completion(text, top=None, finish="stop", **message):
     return {"choices": [choice], "model": "loopback", "usage": {"prompt_tokens": 1000, "completion_tokens": 10}}
 
 
+def chance_of_yes(chance):
+    top = dict(sorted({"Yes": chance, "No": 1 - chance}.items(), key=lambda pair: -pair[1]))
+    return completion(next(iter(top)), top)
+
+
+def number_of(body):
+    return int(re.search(r"number (\d+)", json.dumps(body["messages"]))[1])
+
+
 def text_of(message):
     content = message["content"]
     return content if isinstance(content, str) else "".join(part.get("text", "") for part in content)
@@ -73,6 +83,7 @@ class Handler(BaseHTTPRequestHandler):
 
     def respond(self):
         data = self.rfile.read(int(self.headers.get("Content-Length") or 0))
+        self.server.paths.append(self.path)
         self.server.headers.append([(name.lower(), value) for name, value in self.headers.items()])
         answer = self.server.route(self.command, self.path.partition("?")[0].split("/")[2:], self.headers, data)
         if answer is DROP:
@@ -97,7 +108,7 @@ class Server(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), Handler)
         self.url = f"http://127.0.0.1:{self.server_port}/v1"
         self.answer = lambda body: "SEXIST"
-        self.bodies, self.headers = [], []
+        self.bodies, self.headers, self.paths = [], [], []
         self.files, self.batches, self.batched = {}, {}, []
         self.batch_status, self.lose_creation_reply = "completed", False
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
@@ -125,7 +136,7 @@ class Server(ThreadingHTTPServer):
             case "GET", ["batches"]:
                 return {"data": list(self.batches.values()), "has_more": False}
             case "GET", ["batches", name]:
-                return self.batches[name] | {"status": self.batch_status}
+                return self.batches[name] | {"status": self.batch_status} if name in self.batches else failure(404)
         return failure(404)
 
     def keep(self, content):
@@ -142,6 +153,6 @@ class Server(ThreadingHTTPServer):
                 line = {"custom_id": entry["custom_id"], "response": {"status_code": raw.status, "body": raw.body}}
                 outputs["output_file_id" if raw.status == 200 else "error_file_id"].append(json.dumps(line))
         files = {key: self.keep("\n".join(reversed(lines)).encode()) for key, lines in outputs.items() if lines}
-        name = f"batch-{len(self.batches)}"
+        name = f"batch-{len(self.files)}"
         self.batches[name] = {"id": name, "input_file_id": file, "status": "validating", **files}
         return self.batches[name]

@@ -7,7 +7,7 @@ import harness
 from harness.backends import openai_batch
 
 
-@pytest.mark.parametrize(("limit", "value"), [("MOST_REQUESTS", 4), ("MOST_BYTES", 2800)])
+@pytest.mark.parametrize(("limit", "value"), [("MOST_REQUESTS", 4), ("MOST_BYTES", 1800)])
 def test_a_job_is_split_by_the_size_limits_and_costs_half(limit, value, server, monkeypatch):
     monkeypatch.setattr(openai_batch, limit, value)
     server.configure(prices={"input": 10, "output": 0})

@@ -65,7 +65,7 @@ def test_columns_and_label_values_can_be_mapped():
         (b"id,text,label\n1,a, b,1\n", "row 2: 4 cells under 3 headers"),
         (b'id,text,label\n1,"a,1\n2,b,0\n', "row 2: a quote mark"),
         (b"id,body,label\n1,a,1\n", "no column named text"),
-        (b"id,text,label\n1,ni\xf1a,1\n", "not UTF-8"),
+        (b"id,text,label,lang\n1,a,1,en\n2,b,0\n", "row 3: 3 cells under 4 headers"),
         (b"id,text,label,image\n1,a,1,http://127.0.0.1/a.png\n", "never downloaded"),
         (b"id,text,label\n1," + b"a" * 100_001 + b",1\n", "item 1 has 100,001 characters"),
         (b"", "no column named"),

@@ -21,14 +21,15 @@ def test_examples_are_unanimous_balanced_training_memes_in_their_own_turns(serve
     run = harness.run("api", "demo", shots=4, select="agreement")
     by_bytes = {item.image.read_bytes(): item for item in load("demo").items}
     for body in server.bodies:
-        turns = body["messages"]
+        system, *turns = body["messages"]
+        assert "criticises sexist behaviour" in system["content"]
         assert [turn["role"] for turn in turns] == ["user", "assistant"] * 4 + ["user"]
         *shots, target = [by_bytes[data] for turn in turns[::2] for data in files_of(turn)]
         assert [shot.id for shot in shots] == examples_of(run)[target.id]
         assert {(s.split, s.lang, len(set(s.votes["identification"]))) for s in shots} == {("train", target.lang, 1)}
         answers = [text_of(turn) for turn in turns[1::2]]
-        assert answers == [{"YES": "SEXIST", "NO": "NON-SEXIST"}[s.gold("identification").label] for s in shots]
-        assert answers.count("SEXIST") == 2
+        assert answers == [{"YES": "Yes", "NO": "No"}[s.gold("identification").label] for s in shots]
+        assert answers.count("Yes") == 2
     assert len(server.bodies) == 24
 
 
@@ -87,7 +88,7 @@ def test_agreement_without_votes_says_why(server):
 def hashed_answer(body):
     """Arbitrary, but fixed by the whole request."""
     chance = 0.05 + derived_seed(body["messages"]) % 900 / 1000
-    words = ("DIRECT", "JUDGEMENTAL") if "DIRECT or" in asked(body) else ("YES", "NO")
+    words = ("A", "B") if "\nB. " in asked(body) else ("Yes", "No")
     top = dict(sorted(zip(words, (chance, 1 - chance), strict=True), key=lambda pair: -pair[1]))
     return completion(next(iter(top)), top)
 
@@ -287,4 +288,6 @@ def test_a_table_can_bring_its_own_definitions(server):
     configure("datasets", "mine", path="table.csv", words=words, definitions=definitions)
     server.answer = lambda _: "Rude."
     assert harness.run("api", "mine").metrics["accuracy"] == 1
-    assert "RUDE: it insults." in asked(server.bodies[0])
+    system, turn = server.bodies[0]["messages"]
+    assert system["content"] == "A post is rude if it insults. It is not if it does not."
+    assert turn["content"] == "Post: a\nIs this post rude? Answer Yes or No."

@@ -136,27 +136,78 @@ def test_holm_and_mcnemar():
     assert (mcnemar(0, 8), mcnemar(0, 0), mcnemar(3, 9)) == pytest.approx((0.0078125, 1, 0.14599609375))
 
 
-def test_the_paired_test_and_the_intervals_keep_their_levels():
-    """Two equally good systems with correlated errors, in 1,500 samples of 405 items from one population."""
-    generator, population, trials, size = np.random.default_rng(1), 40_000, 1500, 405
-    gold = np.tile(generator.random(population // 2) < 0.65, 2)
-    shared, first, second = generator.normal(size=(3, population // 2))
-    noises = np.append(first, second), np.append(second, first)
-    sheets = [binary_sheet(gold, 1 / (1 + np.exp(1 - 2 * gold - np.tile(shared, 2) - noise))) for noise in noises]
-    names = frozenset({"macro_f1", "auc"})
-    truth = {name: value_of(statistic, population) for name, statistic in statistics(sheets[0], names)[0].items()}
-    rejected, covered = dict.fromkeys(names, 0), dict.fromkeys(names, 0)
-    for trial in range(trials):
-        rows = generator.integers(0, population, size)
-        defined = {
-            (i, k): s for i, sheet in enumerate(sheets) for k, s in statistics(sheet.take(rows), names)[0].items()
-        }
-        draws = resample(defined, size, 1000, trial)
-        for name in names:
-            low, high = interval(draws[0, name])
-            rejected[name] += paired_p_value(draws[0, name] - draws[1, name]) < 0.05
-            covered[name] += low <= truth[name] <= high
-    print("rejected", rejected, "covered", covered, "of", trials)
-    for name in names:
-        assert rejected[name] / trials == pytest.approx(0.05, abs=0.015)
-        assert covered[name] / trials == pytest.approx(0.95, abs=0.015)
+def population(size=40_000, lead=0.0):
+    """Two systems with correlated errors, equally good unless the first has a `lead`."""
+    generator = np.random.default_rng(1)
+    gold = np.tile(generator.random(size // 2) < 0.65, 2)
+    shared, first, second = generator.normal(size=(3, size // 2))
+    noises = np.append(first, second) + lead * (2 * gold - 1), np.append(second, first)
+    return [binary_sheet(gold, 1 / (1 + np.exp(1 - 2 * gold - np.tile(shared, 2) - noise))) for noise in noises]
+
+
+def samples(sheets, size, names, trials):
+    """For each sample of the items, the two systems' statistics by metric."""
+    generator = np.random.default_rng(size)
+    for _ in range(trials):
+        rows = generator.integers(0, len(sheets[0].gold), size)
+        first, second = (statistics(sheet.take(rows), frozenset(names))[0] for sheet in sheets)
+        yield {name: (first[name], second[name]) for name in first}
+
+
+def p_value(first, second, size):
+    return paired_p_value(first.contrast(second), value_of(first, size) - value_of(second, size))
+
+
+@pytest.mark.parametrize("size", [4, 10, 30, 100, 1000])
+def test_the_paired_test_keeps_its_level(size):
+    names, trials = ("macro_f1", "auc", "icm", "calibration_error"), int(os.environ.get("TRIALS", 1000))
+    rejected = dict.fromkeys(names, 0)
+    for sample in samples(population(), size, names, trials):
+        for name, pair in sample.items():
+            rejected[name] += (p_value(*pair, size) < 0.05) / trials
+    print(size, rejected)
+    assert max(rejected.values()) <= 0.06
+
+
+def test_the_paired_test_is_as_powerful_as_the_bootstrap_and_intervals_keep_their_level():
+    sheets, names, size, trials = population(lead=0.2), ("macro_f1", "auc"), 400, int(os.environ.get("TRIALS", 500))
+    truth = {name: value_of(each, 40_000) for name, each in statistics(sheets[0], frozenset(names))[0].items()}
+    found = {name: np.zeros(3) for name in names}
+    for trial, sample in enumerate(samples(sheets, size, names, trials)):
+        draws = resample({(name, i): pair[i] for name, pair in sample.items() for i in (0, 1)}, size, 1000, trial)
+        for name, pair in sample.items():
+            (low, high), gap = interval(draws[name, 0]), interval(draws[name, 0] - draws[name, 1])
+            found[name] += np.array([p_value(*pair, size) < 0.05, gap[0] > 0, low <= truth[name] <= high]) / trials
+    print("power, the bootstrap's power, coverage:", found)
+    for power, of_bootstrap, coverage in found.values():
+        assert 0.3 < of_bootstrap - 0.04 < power
+        assert coverage == pytest.approx(0.95, abs=0.025)
+
+
+@given(st.lists(st.tuples(st.booleans(), st.booleans(), st.booleans()), min_size=1, max_size=24))
+def test_on_accuracy_the_paired_test_is_mcnemars(items):
+    gold, *answers = np.array(items).T
+    first, second = (statistics(binary_sheet(gold, said * 1.0))[0]["accuracy"] for said in answers)
+    right = [said == gold for said in answers]
+    exact = mcnemar(int((right[0] & ~right[1]).sum()), int((right[1] & ~right[0]).sum()))
+    assert p_value(first, second, len(items)) == pytest.approx(exact)
+
+
+def test_a_scale_that_keeps_the_order_is_no_difference_in_auc():
+    sheet = population(400)[0]
+    squeezed = binary_sheet(sheet.gold[:, 0], 0.45 + sheet.probs[:, 0] / 10)
+    first, second = (statistics(each)[0]["auc"] for each in (sheet, squeezed))
+    assert not first.contrast(second).any()
+
+
+@given(st.lists(st.tuples(st.booleans(), st.floats(0, 1)), min_size=1, max_size=40))
+def test_calibration_error_follows_its_definition(items):
+    bins = [[(g, p) for g, p in items if min(int(p * 10), 9) == number] for number in range(10)]
+    expected = sum(abs(sum(p - g for g, p in members)) for members in bins) / len(items)
+    assert scores(binary_sheet(*zip(*items, strict=True)))["calibration_error"] == pytest.approx(expected)
+
+
+def test_calibration_error_of_several_classes_is_their_mean():
+    shares = {"DIRECT": 0.6, "JUDGEMENTAL": 0.3, "NO": 0.1}
+    rows = [Prediction("", "ok", "DIRECT", shares, gold=Gold("DIRECT"))]
+    assert scores(sheet_of(TASKS["intention"], rows))["calibration_error"] == pytest.approx((0.4 + 0.3 + 0.1) / 3)

@@ -8,7 +8,8 @@ from loopback import completion
 
 import harness
 from harness.backends.spellings import SpellingTree
-from harness.reading.text import read_label, read_labels, read_votes
+from harness.reading.lists import read_labels, read_votes
+from harness.reading.text import read_label
 from harness.reading.vocabulary import Vocabulary
 from harness.tasks import EXIST_CATEGORIES
 
@@ -28,11 +29,17 @@ def read(text, words=SEXIST, truncated=False):
     return list(parsed.label) if isinstance(parsed.label, tuple) else parsed.label or parsed.status
 
 
-@pytest.mark.parametrize("line", (CASES / "answers.jsonl").read_text(encoding="utf-8").splitlines())
+def lines_of(*names):
+    return [line for name in names for line in (CASES / name).read_text(encoding="utf-8").splitlines()]
+
+
+@pytest.mark.parametrize("line", lines_of("answers.jsonl", "hard-answers.jsonl"))
 def test_collected_answers(line):
     case = json.loads(line)
     words = VOCABULARIES[case["dataset"], case["task"]]
-    assert read(case["answer"], words, case.get("finish_reason") == "length") == case["expect"]
+    assert read(case["answer"], words, case.get("finish_reason") == "length") in case.get(
+        "allowed", [case.get("expect")]
+    )
 
 
 @pytest.mark.parametrize("words", [SEXIST, PLAIN])
@@ -116,7 +123,7 @@ def test_a_token_that_spans_prompt_and_label_leaves_each_label_a_score():
 
 def test_top_logprobs_are_summed_over_spellings(server):
     server.answer = lambda _: completion("NON-SEXIST", {"NON": 0.5, " Non": 0.1, "SEX": 0.2, "The": 0.2})
-    (record,) = harness.run("api", posts(1)).records
+    (record,) = harness.run("api", posts(1), prompt="exist").records
     assert record.probs == pytest.approx({"YES": 0.25, "NO": 0.75})
     assert not record.details["partial"]
 

@@ -25,7 +25,7 @@ def test_the_test_is_paired_and_row_order_is_irrelevant(cli):
     (pair,) = result["pairs"]
     assert pair["mcnemar_p"] == pytest.approx(0.0078, abs=5e-5)
     assert pair["difference"] == pytest.approx(-0.08)
-    assert pair["p_value"] < 0.01
+    assert pair["p_value"] == pytest.approx(pair["mcnemar_p"])
     assert result["verdict"].startswith("b.csv has the best Macro-F1, 0.680, against 0.600 for a.csv; the gap is sig")
     assert Path("out/report.html").is_file()
 
@@ -138,7 +138,7 @@ def test_an_ablation_finds_the_factor_that_matters_shares_work_and_resumes(serve
 
     def right_only_with_text(body):
         sexist = any(count >= 3 for text, count in votes.items() if f": {text}\n" in asked(body))
-        return completion("SEXIST", {"SEX": 0.8, "NON": 0.2}) if sexist else completion("NON-SEXIST", {"NON": 0.9})
+        return completion("Yes", {"Yes": 0.8, "No": 0.2}) if sexist else completion("No", {"No": 0.9})
 
     server.answer = right_only_with_text
     server.configure(prices={"input": 1, "output": 1})
@@ -168,6 +168,7 @@ def test_the_best_cell_is_chosen_on_validation_not_on_test(server):
     configure("grids", "g", dataset=posts(8, split=["validation"] * 4 + ["test"] * 4), model="api", max_tokens=[10, 11])
     best = harness.ablate("g")["best"]
     assert (best["name"], best["validation"], best["test"]) == ("max_tokens 11", 1, 0)
+    assert harness.ablate("g")["verdict"].startswith("Chosen on validation: 'max_tokens 11'")
 
 
 def test_a_grids_metric_is_checked_before_any_call(server, cli):

@@ -59,10 +59,10 @@ def test_a_local_models_dtype_and_pixel_budget_are_in_its_key(change, monkeypatc
 
 
 def test_a_changed_partial_or_example_order_misses(server):
-    harness.run("api", "demo", limit=1, shots=2)
+    harness.run("api", "demo", limit=1, shots=2, prompt="exist")
     Path("prompts").mkdir()
     Path("prompts/_question.j2").write_text("Well?")
-    harness.run("api", "demo", limit=1, shots=2)
+    harness.run("api", "demo", limit=1, shots=2, prompt="exist")
     assert asked(server.bodies[1]).endswith("Well?")
     a, b = Message("user", ("a",)), Message("user", ("b",))
     assert request_key("m", Request((a, b), 1)) != request_key("m", Request((b, a), 1))
@@ -157,11 +157,12 @@ def test_a_full_disk_ends_in_a_clear_error_and_the_run_resumes(room, server):
 
 
 def test_two_runs_share_one_store(server):
-    server.answer = by_number
+    server.answer = lambda body: time.sleep(0.2) or by_number(body)
     table = posts(200)
     processes = [spawn("run", "--model", "api", "--dataset", table, "--name", name) for name in "aab"]
     assert [process.communicate() and process.returncode for process in processes] == [0, 0, 0]
     assert labels(harness.load_run("a")) == labels(harness.load_run("b")) == expected(200)
+    assert len(server.bodies) == 200
 
 
 def test_the_api_works_inside_a_notebooks_event_loop(server):

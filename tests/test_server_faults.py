@@ -155,7 +155,7 @@ def test_openais_key_never_goes_to_another_server(server, monkeypatch):
 def test_a_key_is_written_nowhere_even_if_the_server_echoes_it(server, monkeypatch, cli):
     monkeypatch.setenv("MY_KEY", "made-up-secret")
     server.configure(api_key_env="MY_KEY")
-    server.answer = lambda body: failure(400, "bad made-up-secret") if "number 0" in asked(body) else "made-up-secret"
+    server.answer = lambda body: failure(400, "bad made-up-secret") if "number 0" in asked(body) else "Yes"
     output = cli("run", "--model", "api", "--dataset", posts(), "--name", "a", status=1)
     cli("compare", "a")
     assert [value for name, value in server.headers[0] if name == "authorization"] == ["Bearer made-up-secret"]

@@ -81,10 +81,10 @@ def challenge(server):
     Path("data/exist/EXIST2023_test_clean.json").write_text(json.dumps(records))
 
     def answer(body):
-        prompt = asked(body)
+        prompt = json.dumps(body["messages"])
         if "tweet 3" in prompt:
             return "Hmm"
-        return "REPORTED" if "REPORTED" in prompt else "NO" if "tweet 0" in prompt else "YES"
+        return "B" if "B. It tells" in prompt else "NO" if "tweet 0" in prompt else "YES"
 
     server.answer = answer
     return lambda task, **more: harness.run("api", "exist-tweets", split="challenge", task=task, **more)
@@ -120,7 +120,7 @@ def test_a_mami_export_scores_as_its_run(server):
     Path("test_labels.txt").write_text("1.jpg\t1\t1\t0\t0\t0\n2.jpg\t0\t0\t0\t0\t0\n3.jpg\t1\t0\t1\t0\t0\n")
     for number in (1, 2, 3):
         picture(f"{number}.jpg", "red")
-    server.answer = lambda b: "YES" if "bad" in asked(b) and ("y shaming" in asked(b) or "Which" in asked(b)) else "NO"
+    server.answer = lambda b: "YES" if "bad" in asked(b) and ("insults" in asked(b) or "Is this" in asked(b)) else "NO"
     run = harness.run("api", "mami", data=".", task="categories")
     answer = Path(harness.export([run], "Us")["folder"]) / "answer.txt"
     assert answer.read_text() == "1.jpg\t1\t1\t0\t0\t0\n2.jpg\t0\t0\t0\t0\t0\n3.jpg\t1\t1\t0\t0\t0\n"

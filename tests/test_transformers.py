@@ -1,4 +1,5 @@
 import tempfile
+import time
 from pathlib import Path
 
 import pytest
@@ -121,3 +122,23 @@ def test_a_text_only_model_reads_a_vision_models_captions_one_model_at_a_time(mo
     run = harness.run("smollm", "demo", prompt="pipeline-b", caption="brief.j2", caption_model="smolvlm", limit=2)
     assert events == ["+smolvlm", "-", "+smollm", "-"]
     assert len(chances(run)) == 2
+
+
+def test_a_dry_run_counts_a_local_models_stored_replies_and_loading_is_not_timed(llama, monkeypatch):
+    configure("models", "noise", backend="transformers", model=llama, vision=False, min_label_mass=1e-300)
+    load, clock, now = LocalBackend._load, [0], time.monotonic
+    monkeypatch.setattr(time, "monotonic", lambda: now() + clock[0])
+    monkeypatch.setattr(LocalBackend, "_load", lambda *arguments: clock.insert(0, 10**6) or load(*arguments))
+    assert harness.run("noise", posts(2)).manifest["usage"]["seconds"] < 10**6
+    plan = harness.plan("noise", posts(5))
+    assert (plan["stored"], plan["requests"]) == (2, 3)
+
+
+def test_a_chat_template_without_a_system_role_still_shows_the_definition(folder):
+    model = tiny.chat_model("llama", folder)
+    template = Path(model, "chat_template.jinja")
+    template.write_text("{{ raise_exception('no') if messages[0].role == 'system' else '' }}" + template.read_text())
+    asked = request("Hello. ", before=(Message("system", ("A definition.",)),))
+    assert (
+        "user\nA definition.\n\nHello." in ChatModel(backend_of(model, vision=False).pinned).format.render(asked).text
+    )

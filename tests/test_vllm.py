@@ -20,10 +20,12 @@ import harness
 from harness.backends import vllm_engine
 from harness.backends.local import LocalBackend
 from harness.backends.openai_chat import OpenAIBackend
+from harness.backends.openai_server import Server
 from harness.backends.transformers_engine import ChatModel, PlainEngine, load_engine
 from harness.backends.transformers_shared import SharingEngine
 from harness.config import ModelConfig, load_config
 from harness.core import Message, Request
+from harness.costs import Budget
 from harness.reading.replies import read_reply
 from harness.reading.vocabulary import Vocabulary
 
@@ -149,7 +151,8 @@ def test_smolvlm_as_a_server_equals_transformers_on_the_same_spellings():
     ]
     limits = ("--dtype", "float32", "--enforce-eager", "--max-model-len", "1024", "--max-num-seqs", "8")
     with served(tiny.SMOLVLM, *limits, "--mm-processor-kwargs", json.dumps(tiny.ONE_TILE)) as url:
-        remote = answers(OpenAIBackend("m", ModelConfig(backend="openai", model=tiny.SMOLVLM, base_url=url)), requests)
+        entry = ModelConfig(backend="openai", model=tiny.SMOLVLM, base_url=url)
+        remote = answers(OpenAIBackend(Server("m", entry, Path(), Budget())), requests)
     model, gaps = ChatModel(backend_of(tiny.SMOLVLM, processor=tiny.ONE_TILE).pinned), []
     for asked, reply in zip(requests, remote, strict=True):
         logprobs = model.network(**PlainEngine(model)._inputs([asked])[1]).logits[0, -1].log_softmax(-1).topk(20)

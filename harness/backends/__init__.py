@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from harness.config import Config, ModelConfig
 from harness.core import Backend
+from harness.costs import Budget
 from harness.errors import InputError
 from harness.store import Submissions
 
@@ -23,17 +24,19 @@ class Spread:
 DIRECT = Spread()
 
 
-def make_backend(name: str, model: ModelConfig, config: Config, spread: Spread = DIRECT) -> Backend:
+def make_backend(name: str, model: ModelConfig, config: Config, budget: Budget, spread: Spread = DIRECT) -> Backend:
     if model.backend == "trained":
         raise InputError(f"'{name}' is a trained classifier, and takes no prompts.")
-    if model.backend == "openai" and (spread.batch or Submissions.any_open(config.store)):
-        from harness.backends.openai_batch import BatchBackend
-
-        return BatchBackend(name, model, config.store, submits=spread.batch)
     if model.backend == "openai":
         from harness.backends.openai_chat import OpenAIBackend
+        from harness.backends.openai_server import Server
 
-        return OpenAIBackend(name, model)
+        server = Server(name, model, config.store, budget)
+        if spread.batch or Submissions.any_open(config.store):
+            from harness.backends.openai_batch import BatchBackend
+
+            return BatchBackend(server, submits=spread.batch)
+        return OpenAIBackend(server)
     if spread.ray_workers:
         from harness.backends.ray_workers import RayBackend
 

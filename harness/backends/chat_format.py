@@ -3,17 +3,19 @@
 import copy
 import math
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any
 
+from jinja2 import TemplateError
 from PIL import Image, ImageOps
 
 from harness import images
 from harness.backends.spellings import Edges, SpellingTree
 from harness.backends.weights import model_file, source
 from harness.config import ModelConfig
-from harness.core import Picture, Reply, Request
+from harness.core import Message, Picture, Reply, Request, without_system_role
 from harness.errors import InputError
 from harness.files import well_formed
 
@@ -62,9 +64,17 @@ class ChatFormat:
         """Adds no special token: the chat template has already written any BOS."""
         return list(self.tokenizer.encode(text, add_special_tokens=False))
 
-    def render(self, request: Request) -> Chat:
+    @cached_property
+    def _has_system_role(self) -> bool:
+        """Some chat templates reject a system message, and some leave it out in silence."""
+        try:
+            return "Be brief" in self._text([Message("system", ("Be brief",)), Message("user", ("Hello",))])[0]
+        except TemplateError:
+            return False
+
+    def _text(self, messages: Sequence[Message]) -> tuple[str, int]:
         conversation, escaped, shown = [], 0, 0
-        for message in request.messages:
+        for message in messages:
             content: list[dict[str, str]] = []
             for part in message.parts:
                 if isinstance(part, str):
@@ -81,6 +91,10 @@ class ChatFormat:
         text = self.processor.apply_chat_template(
             conversation, tokenize=False, add_generation_prompt=True, enable_thinking=bool(self.model.thinking)
         )
+        return text, escaped
+
+    def render(self, request: Request) -> Chat:
+        text, escaped = self._text(request.messages if self._has_system_role else without_system_role(request.messages))
         tree = self._tree(text[-_PROMPT_END_CHARACTERS:], request.choices) if request.choices else None
         # A placeholder is plain text to the tokenizer, and must not merge with what is around it.
         tokens = [token for piece in self._placeholder.split(text) for token in self.encode(piece)]

@@ -71,6 +71,18 @@ class LocalBackend:
             **{name: value for name, value in special.items() if value},
         }
 
+    def learnt(self) -> dict[str, Any]:
+        return {}
+
+    def forget(self) -> None:
+        """There is no server."""
+
+    def estimate(self, request: Request) -> None:
+        """It costs no money."""
+
+    def stands(self, request: Request, reply: Reply) -> bool:
+        return True
+
     def prepare(self, requests: Sequence[Request]) -> None:
         most_images = max([self.most_images, *(len(request.pictures) for request in requests)])
         if self._engine is None or self._engine.most_images < most_images:

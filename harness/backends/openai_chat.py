@@ -1,48 +1,64 @@
-"""OpenAI and compatible servers."""
+"""OpenAI and compatible servers, asked directly."""
 
 import asyncio
 import contextlib
 import json
-import os
 import queue
 import threading
 import time
-from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future
-from dataclasses import replace
+from dataclasses import asdict, replace
 from typing import Any
 
 import pydantic_core  # writes an image's base64 several times faster than json does
 import tenacity
 
 from harness import images
-from harness.backends.openai_wire import Transient, read_completion, read_failure, request_body
-from harness.config import ModelConfig
+from harness.backends.openai_dialect import Dialect
+from harness.backends.openai_failures import Rejected, Transient
+from harness.backends.openai_server import Server, worth_retrying
+from harness.backends.openai_wire import reply_limit, request_body
+from harness.backends.throttle import Throttle
 from harness.core import Capabilities, Reply, Request
 from harness.errors import InputError, Stopped
+from harness.reading.reasoning import ran_out_thinking
 
-OPENAI_URL = "https://api.openai.com/v1"
-LONGEST_WAIT_SECONDS = 120
 _FAILURES_THAT_END_A_RUN = 64
+_MOST_ADAPTATIONS = 12
 
 
 class OpenAIBackend:
     capabilities = Capabilities(scores_choices=False, holds_weights=False)
 
-    def __init__(self, name: str, model: ModelConfig) -> None:
-        self.name, self.model = name, model
+    def __init__(self, server: Server) -> None:
+        self.server = server
         self.retries = self.most_images = 0
-        self.base_url = (model.base_url or os.environ.get("OPENAI_BASE_URL") or OPENAI_URL).rstrip("/")
-        if "@" in self.base_url or "?" in self.base_url:
-            raise InputError("OPENAI_BASE_URL must hold no password or query, since it is recorded with each run.")
+        self.throttle = Throttle(server.model.concurrency, server.model.timeout)
+        self.reached = False  # the server has answered in some way
+        self.may_guess = True  # at what a server dislikes, until a request has got through or that was tried
 
     def fingerprint(self) -> dict[str, Any]:
-        settings = self.model.model_dump(include={"model", "revision", "image_detail", "parameters", "unsupported"})
-        settings |= {} if self.model.thinking is None else {"thinking": self.model.thinking}
-        return {"backend": "openai", "server": self.base_url, "pixels": images.PIXELS_VERSION, **settings}
+        return self.server.fingerprint()
+
+    def learnt(self) -> dict[str, Any]:
+        return asdict(self.server.dialect)
+
+    def forget(self) -> None:
+        self.server.forget()
 
     def check(self) -> None:
-        self.key()
+        self.server.key()
+
+    def estimate(self, request: Request) -> float | None:
+        return self.server.tariff.estimate(request, reply_limit(self.server.model, self.server.dialect, request))
+
+    def stands(self, request: Request, reply: Reply) -> bool:
+        """Not one that lacked the room to reason which is now given."""
+        if not ran_out_thinking(reply):
+            return True
+        roomy = replace(self.server.dialect, thinks=True)
+        return 2 * max(reply.output_tokens, request.max_tokens) > reply_limit(self.server.model, roomy, request)
 
     def prepare(self, requests: Sequence[Request]) -> None:
         self.check()
@@ -50,84 +66,55 @@ class OpenAIBackend:
     def close(self) -> None:
         """Connections last for one `answer`."""
 
-    def key(self) -> str:
-        variable = self.model.api_key_env or (None if self.model.base_url else "OPENAI_API_KEY")
-        if variable is None:
-            return ""
-        key = os.environ.get(variable, "").strip()
-        if not key or not (key.isascii() and key.isprintable()):
-            raise InputError(f"Model '{self.name}' needs an API key in the environment variable {variable}.")
-        return key
-
-    def client_options(self) -> dict[str, Any]:
-        options = {"api_key": self.key() or "none", "base_url": self.base_url, "timeout": self.model.timeout}
-        if self.model.base_url:
-            import openai
-
-            # The SDK would add these from the environment, and they belong to OpenAI alone.
-            custom = [
-                line.partition(":")[0].strip() for line in os.environ.get("OPENAI_CUSTOM_HEADERS", "").split("\n")
-            ]
-            headers: dict[str, Any] = dict.fromkeys(["OpenAI-Organization", "OpenAI-Project", *custom], openai.omit)
-            options["default_headers"] = headers | {"Authorization": f"Bearer {options['api_key']}"}
-        return options | {"max_retries": 0}  # tenacity is the only retry layer
-
-    def without_key(self, text: str) -> str:
-        """Servers echo a bad key in their errors."""
-        key = self.key()
-        return text.replace(key, "[key]") if len(key) >= 4 else text
-
-    def failure(self, status: int, text: str, headers: Any) -> Reply:
-        text = self.without_key(text)
-        try:
-            body = json.loads(text)
-        except ValueError:
-            body = text
-        return read_failure(self.name, self.model, status, body, headers)
-
     def answer(self, requests: Iterable[Request]) -> Iterator[tuple[Request, Reply]]:
         """A new request starts only after the caller has taken, and so stored, an earlier reply."""
-        waiting = iter(requests)
+        server, waiting = self.server, iter(requests)
         finished: queue.SimpleQueue[Future[Reply]] = queue.SimpleQueue()
         in_flight: dict[Future[Reply], Request] = {}
         fatal: BaseException | None = None
-        session = _Session(self)
+        request, calls = None, _Calls(self)
         try:
             while True:
-                while not fatal and len(in_flight) < self.model.concurrency and (request := next(waiting, None)):
-                    future = asyncio.run_coroutine_threadsafe(session.complete(request), session.loop)
-                    in_flight[future] = request
+                while (
+                    not fatal and len(in_flight) < self.throttle.allowed and (request := request or next(waiting, None))
+                ):
+                    if not server.reserve(request, dialect := server.dialect):
+                        fatal = None if in_flight else server.budget.exhausted()
+                        break
+                    future = asyncio.run_coroutine_threadsafe(calls.complete(request, dialect), calls.loop)
+                    in_flight[future], request = request, None
                     future.add_done_callback(finished.put)
                 if not in_flight:
                     break
                 future = finished.get()
-                request = in_flight.pop(future)
+                answered = in_flight.pop(future)
                 try:
-                    yield request, future.result()
+                    yield answered, future.result()
                 except (InputError, Stopped) as error:
                     fatal = fatal or error  # calls in flight are paid for, so their replies are still collected
+                fatal = fatal or server.budget.halt
         finally:
-            session.close()
+            calls.close()
         if fatal:
             raise fatal
 
 
-class _Session:
+class _Calls:
     """An event loop on a thread of its own, so that a notebook's running loop is no obstacle."""
 
     def __init__(self, backend: OpenAIBackend) -> None:
-        options = backend.client_options()
+        options = backend.server.client_options()
         import httpx2
         import openai
 
-        self._backend, self._model, self._openai, self._response = backend, backend.model, openai, httpx2.Response
+        self._backend, self._server, self._model = backend, backend.server, backend.server.model
+        self._openai, self._httpx = openai, httpx2
         limits = httpx2.Limits(max_connections=None, max_keepalive_connections=self._model.concurrency)
         self._client = openai.AsyncOpenAI(**options, http_client=openai.DefaultAsyncHttpxClient(limits=limits))
-        self._throttle = _Throttle(self._model.concurrency)
-        self._failures_in_a_row = 0
-        self._reached = False
+        self._retrying = tenacity.AsyncRetrying(sleep=self._pause, **self._server.retry_policy())
+        self._failures_in_a_row = self._active = 0
         self._fatal: Exception | None = None
-        self._stopping = asyncio.Event()
+        self._stopping, self._vacancy = asyncio.Event(), asyncio.Condition()
         self.loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self.loop.run_forever, daemon=True)
         self._thread.start()
@@ -145,99 +132,113 @@ class _Session:
         self._thread.join()
         self.loop.close()
 
-    async def complete(self, request: Request) -> Reply:
+    async def complete(self, request: Request, dialect: Dialect) -> Reply:
+        """The request's worst case is set aside already."""
         try:
-            return await self._with_retries(request)
+            return await self._negotiated(request, dialect)
+        except images.UnusableImage as error:
+            return Reply(str(error), "error")
         except (InputError, Stopped) as error:
             self._fatal = self._fatal or error
             self._stopping.set()
             raise
+        finally:
+            self._server.budget.settle(request, None)
 
-    async def _with_retries(self, request: Request) -> Reply:
+    async def _negotiated(self, request: Request, dialect: Dialect) -> Reply:
+        server, backend, began_with = self._server, self._backend, dialect
+        paid, complaints = 0.0, []
+        for _ in range(_MOST_ADAPTATIONS):
+            body, escaped = request_body(self._model, dialect, request)
+            try:
+                reply = await self._with_retries(request, dialect, pydantic_core.to_json(body))
+            except Rejected as rejection:
+                complaints.append(rejection)
+                changed = dialect.after(rejection.clues, body, self._model.parameters)
+                if changed := changed or (dialect.plainer() if backend.may_guess and rejection.is_vague else None):
+                    dialect = changed
+                    continue
+                backend.may_guess = False
+                break
+            if roomy := server.with_room(request, dialect, reply):
+                paid, dialect = paid + (reply.cost or 0), roomy
+                server.adopt(dialect)
+                continue
+            if reply.finish != "error":
+                backend.may_guess = False
+                if dialect != began_with or server.remembered is None:
+                    server.adopt(dialect)
+            if escaped or paid:
+                reply = replace(reply, escaped=escaped, cost=(reply.cost or 0) + paid if paid else reply.cost)
+            return reply
+        return complaints[-1].final(server.name)
+
+    async def _with_retries(self, request: Request, dialect: Dialect, content: bytes) -> Reply:
         try:
-            body, escaped = request_body(self._model, request)
-        except images.UnusableImage as error:
-            return Reply(str(error), "error")
-        retrying = tenacity.AsyncRetrying(sleep=self._pause, **retry_policy(self._model))
-        try:
-            reply: Reply = await retrying(self._attempt, request, pydantic_core.to_json(body))
+            reply: Reply = await self._retrying.copy()(self._attempt, request, dialect, content)
         except Transient as error:
             self._failures_in_a_row += 1
-            if not self._reached or self._failures_in_a_row >= _FAILURES_THAT_END_A_RUN or not _worth_retrying(error):
+            hopeless = not self._backend.reached or self._failures_in_a_row >= _FAILURES_THAT_END_A_RUN
+            if hopeless or not worth_retrying(error):
                 wait = f" It asks for a wait of {error.wait:.0f} s." if error.wait else ""
-                raise Stopped(f"{self._backend.base_url} is not answering ({error}).{wait}") from None
+                raise Stopped(f"{self._server.address} is not answering ({error}).{wait}") from None
             return Reply(str(error), "error")
         self._failures_in_a_row = 0
-        return replace(reply, escaped=escaped) if escaped else reply
+        return reply
 
     async def _pause(self, seconds: float) -> None:
         self._backend.retries += 1
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(self._stopping.wait(), seconds)
 
-    async def _attempt(self, request: Request, content: bytes) -> Reply:
-        async with self._throttle.slot():
-            if self._fatal:
-                raise self._fatal
-            try:
-                # The whole call is timed: the SDK's own timeout restarts with every byte that trickles in.
-                async with asyncio.timeout(self._model.timeout):
-                    # post() skips the typed method's walk over the body and its models, most of a call's CPU time.
-                    response = await self._client.post("/chat/completions", cast_to=self._response, content=content)
-            except self._openai.APIStatusError as error:
-                self._reached = True
-                return self._backend.failure(error.status_code, error.response.text, error.response.headers)
-            except (self._openai.APITimeoutError, TimeoutError):
-                raise Transient(f"no answer within {self._model.timeout:g} s") from None
-            except self._openai.APIConnectionError as error:
-                raise Transient(self._backend.without_key(f"connection failed: {error.__cause__!r}")) from None
-            self._reached = True
-            text = self._backend.without_key(response.text)
-            try:
-                return read_completion(self._model, request, json.loads(text))
-            except ValueError:
-                raise Transient(f"the server's answer is not JSON: {text[:200]!r}") from None
-
-
-def retry_policy(model: ModelConfig) -> dict[str, Any]:
-    retry, stop = tenacity.retry_if_exception(_worth_retrying), tenacity.stop_after_attempt(model.max_attempts)
-    return {"retry": retry, "stop": stop, "wait": _wait, "reraise": True}
-
-
-def _worth_retrying(error: BaseException) -> bool:
-    return isinstance(error, Transient) and (error.wait or 0) <= LONGEST_WAIT_SECONDS
-
-
-_backoff = tenacity.wait_exponential(multiplier=0.5, max=30) + tenacity.wait_random(0, 0.25)
-
-
-def _wait(state: tenacity.RetryCallState) -> float:
-    asked = getattr(state.outcome and state.outcome.exception(), "wait", None)
-    return _backoff(state) if asked is None else float(asked)
-
-
-class _Throttle:
-    """Halves the calls allowed at once when the server is overloaded, and wins them back slowly."""
-
-    def __init__(self, most: int) -> None:
-        self._most, self._allowed, self._active = most, float(most), 0
-        self._halved_at = 0.0
-        self._changed = asyncio.Condition()
-
-    @contextlib.asynccontextmanager
-    async def slot(self) -> AsyncIterator[None]:
-        async with self._changed:
-            await self._changed.wait_for(lambda: self._active < int(self._allowed))
-            self._active += 1
-        started = time.monotonic()
+    async def _attempt(self, request: Request, dialect: Dialect, content: bytes) -> Reply:
+        server, throttle, budget = self._server, self._backend.throttle, self._server.budget
+        if self._active >= throttle.allowed:  # a retry, after the number allowed was lowered
+            async with self._vacancy:
+                await self._vacancy.wait_for(lambda: self._active < throttle.allowed)
+        self._active, started = self._active + 1, time.monotonic()
         try:
-            yield
-            self._allowed = min(self._most, self._allowed + 1 / self._allowed)
+            if stop := self._fatal or server.budget.halt:
+                raise stop
+            if not (budget.holds(request) or server.reserve(request, dialect)):
+                raise budget.exhausted()
+            reply = await self._post(request, dialect, content)
+            budget.settle(request, reply.cost)
+            if reply.finish != "error" and not ran_out_thinking(reply):
+                throttle.answered(started)
+            return reply
         except Transient as error:
-            if error.throttled and started > self._halved_at:  # one burst of 429s halves once
-                self._allowed, self._halved_at = max(1.0, self._allowed / 2), time.monotonic()
+            throttle.failed(started, error)
+            if error.billed:
+                budget.settle(request, None, lost=True)
+            raise
+        except asyncio.CancelledError:
+            budget.settle(request, None, lost=True)
             raise
         finally:
-            async with self._changed:
+            async with self._vacancy:
                 self._active -= 1
-                self._changed.notify(max(0, int(self._allowed) - self._active))
+                self._vacancy.notify_all()
+
+    async def _post(self, request: Request, dialect: Dialect, content: bytes) -> Reply:
+        server = self._server
+        try:
+            # The whole call is timed: the SDK's own timeout restarts with every byte that trickles in.
+            async with asyncio.timeout(self._model.timeout):
+                # post() skips the typed method's walk over the body and its models, most of a call's CPU time.
+                response = await self._client.post("/chat/completions", cast_to=self._httpx.Response, content=content)
+        except self._openai.APIStatusError as error:
+            self._backend.reached = True
+            return server.failure(error.status_code, error.response.text, error.response.headers)
+        except (self._openai.APITimeoutError, TimeoutError):
+            raise Transient(f"no answer within {self._model.timeout:g} s", throttled=True, billed=True) from None
+        except self._openai.APIConnectionError as error:
+            sent = not isinstance(error.__cause__, self._httpx.ConnectError)
+            raise Transient(server.without_key(f"connection failed: {error.__cause__!r}"), billed=sent) from None
+        self._backend.reached = True
+        try:
+            body = json.loads(response.content)
+        except ValueError:
+            told = server.without_key(response.text)[:200]
+            raise Transient(f"the server's answer is not JSON: {told!r}", billed=True) from None
+        return server.reply(request, dialect, body)

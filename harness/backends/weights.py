@@ -44,6 +44,17 @@ def resolve_revision(model: str, revision: str | None = None) -> str:
     return path.parent.name
 
 
+def is_at_hand(model: str, revision: str | None) -> bool:
+    """Whether it is a folder, or was downloaded."""
+    if Path(model).is_dir():
+        return True
+    with suppress(ImportError, ValueError):
+        from huggingface_hub import try_to_load_from_cache
+
+        return isinstance(try_to_load_from_cache(model, "config.json", revision=revision), str)
+    return False
+
+
 def model_file(model: str, revision: str | None, name: str) -> Path | None:
     """One file of a folder or hub model, downloaded if need be. None if the model has no such file."""
     if Path(model).is_dir():
@@ -100,16 +111,24 @@ def download_weights(model: str, revision: str) -> None:
             return
 
 
-def switch_point(model: str, revision: str | None) -> int | None:
-    """For a model with LongRoPE, the length past which it encodes positions in another way."""
+def _text_config(model: str, revision: str | None) -> dict[str, Any]:
     with suppress(ValueError, AttributeError):
         path = model_file(model, revision, "config.json")
         config = json.loads(path.read_bytes()) if path else {}
-        config = config.get("text_config") or config
-        rope = config.get("rope_parameters") or config.get("rope_scaling") or {}
-        if {rope.get("rope_type"), rope.get("type")} & {"longrope", "su"}:
-            return (rope | config).get("original_max_position_embeddings")
-    return None
+        return dict(config.get("text_config") or config)
+    return {}
+
+
+def context_length(model: str, revision: str | None) -> int | None:
+    return _text_config(model, revision).get("max_position_embeddings")
+
+
+def switch_point(model: str, revision: str | None) -> int | None:
+    """For a model with LongRoPE, the length past which it encodes positions in another way."""
+    config = _text_config(model, revision)
+    rope = config.get("rope_parameters") or config.get("rope_scaling") or {}
+    switches = bool({"longrope", "su"} & {str(rope.get(key)) for key in ("rope_type", "type")})
+    return (rope | config).get("original_max_position_embeddings") if switches else None
 
 
 def can_think(model: str, revision: str | None) -> bool:

@@ -12,6 +12,7 @@ import sys
 from harness.cli import evaluating, reporting, scoring, training
 from harness.cli.options import app
 from harness.errors import InputError, Stopped
+from harness.progress import say
 
 __all__ = ["app", "evaluating", "main", "reporting", "scoring", "training"]
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
@@ -34,8 +35,8 @@ def main() -> None:
     try:
         app(prog_name="harness")
     except InputError as error:
-        print(f"Error: {error}", file=sys.stderr)
+        say(f"Error: {error}")
         sys.exit(2)
     except (Stopped, OSError, sqlite3.Error) as error:
-        print(f"Stopped: {error}\nReplies received so far are stored; run the command again to go on.", file=sys.stderr)
+        say(f"Stopped: {error}\nReplies received so far are stored; run the command again to go on.")
         sys.exit(1)

@@ -1,13 +1,15 @@
 """Results as terminal text."""
 
-import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from harness.errors import first_few, listing
+from harness.progress import as_text
+
 Result = Mapping[str, Any]
-_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 _FLAGS = {
     "generated": "were read from generated text, as the labels held little probability",
+    "asked_again": "were asked once more, for the label alone",
     "partial": "had a label outside the server's top probabilities",
     "irregular_votes": "had too few or too many votes",
     "conditional_missing": "answered NO and had no readable second step",
@@ -15,8 +17,7 @@ _FLAGS = {
 
 
 def line(text: str = "") -> None:
-    """Users' text must not drive the terminal."""
-    print(_CONTROL.sub("�", text))
+    print(as_text(text))
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[object]], text_columns: int = 1) -> None:
@@ -68,6 +69,8 @@ def metrics(result: Result) -> None:
         line(f"MemeWeaver protocol: ties are sexist. Official protocol, and ICM: ties dropped ({kept} items kept).")
     elif 0 < result["n_gold"] < result["n"]:
         line(f"{result['n_gold']} items have a hard gold label.")
+    if 0 < result["n_probs"] < result["counts"]["ok"]:
+        line(f"Only {result['n_probs']} items have probabilities. The AUC ranks the others just on their side of 0.5.")
     for flag, count in result.get("flags", {}).items():
         if count:
             line(f"{count} items {_FLAGS[flag]}.")
@@ -79,13 +82,18 @@ def metrics(result: Result) -> None:
 
 
 def _usage(result: Result) -> None:
-    used, spent = result["usage"], result["spent"]
-    if used["requests"]:
-        cost = "" if used["cost"] is None else f", ${used['cost']:.4f} (${spent['cost'] or 0:.4f} now)"
-        line(
-            f"{used['requests']} replies ({spent['requests']} new), {used['input_tokens']:,} tokens in "
-            f"({used['cached_tokens']:,} cached), {used['output_tokens']:,} out, {used['seconds']:.1f} s{cost}."
-        )
+    spent = result["spent"]
+    for title, used in (("Fitting: ", result.get("fitting")), ("", result["usage"])):
+        if used and used["requests"]:
+            cost = "" if used["cost"] is None else f", ${used['cost']:.4f}"
+            line(
+                f"{title}{used['requests']} replies, {used['input_tokens']:,} tokens in "
+                f"({used['cached_tokens']:,} cached), {used['output_tokens']:,} out, {used['seconds']:.1f} s{cost}."
+            )
+    if result["usage"]["requests"]:
+        cost = "" if result["usage"]["cost"] is None else f", for ${spent['cost'] or 0:.4f}"
+        served = f" Served by {listing(result['served_by'], 3)}." if result.get("served_by") else ""
+        line(f"{spent['requests']} replies are new{cost}.{served}")
 
 
 def run(result: Result) -> None:
@@ -103,9 +111,11 @@ def captions(result: Result) -> None:
 def plan(result: Result) -> None:
     from harness.costs import describe_plan
 
-    for message in result["request"] or []:
-        parts = (part if isinstance(part, str) else f"[image {part['image']}]" for part in message["content"])
-        line(f"--- {message['role']}\n{''.join(parts)}")
+    for step in result["steps"]:
+        line(f"=== {step['step']}: {step['requests']} to send, {step['stored']} stored")
+        for message in step["request"]:
+            parts = (part if isinstance(part, str) else f"[image {part['image']}]" for part in message["content"])
+            line(f"--- {message['role']}\n{''.join(parts)}")
     line(f"---\n{result['n']} items, {describe_plan(result)}")
 
 
@@ -114,13 +124,29 @@ def audit(result: Result) -> None:
     table(["split", "labels", "languages", "items"], rows, text_columns=3)
     for note in result["notes"]:
         line(f"Note: {note}")
-    duplicates = result["duplicates_across_splits"]
-    line(
-        f"{len(duplicates)} groups of duplicates across splits"
-        + (" (--json lists all)." if len(duplicates) > 10 else ".")
-    )
-    for group in duplicates[:10]:
-        line(f"  same {group['same']}: {', '.join(group['items'][:8])}")
-    line(f"{len(result['unusable_images'])} unusable images.")
-    for problem in result["unusable_images"]:
-        line(f"  {problem}")
+    duplicates = [f"same {g['same']}: {listing(g['items'])}" for g in result["duplicates_across_splits"]]
+    for found, what in (
+        (duplicates, "groups of duplicates across splits"),
+        (result["unusable_images"], "unusable images"),
+    ):
+        line("\n  ".join([f"{len(found)} {what}.", *first_few(found, "--json")]))
+
+
+def model(result: Result) -> None:
+    if not result["works"]:
+        line(f"'{result['model']}' does not answer: {result['answer']}")
+        return
+    prices, server = result["prices"], result["server"] or {}
+    facts = {
+        "Answer": f"{result['answer'][:80]!r}" + ("" if result["readable"] else ", which is not a plain label"),
+        "Served by": result["served_by"],
+        **{name.capitalize(): "yes" if result[name] else "no" for name in ("images", "probabilities", "thinking")},
+        "Context length": f"{result['context_length']:,} tokens" if result["context_length"] else "unknown",
+        "Price": f"${prices['input']:g} in and ${prices['output']:g} out per million tokens"
+        if prices
+        else "none known",
+        "Not accepted": ", ".join(server.get("dropped", ())),
+    }
+    for name, value in facts.items():
+        if value:
+            line(f"{name + ':':16}{value}")

@@ -10,6 +10,7 @@ import harness
 from harness.cli import display
 from harness.cli import options as o
 from harness.cli.options import app, arguments, emit, option
+from harness.progress import say
 
 
 @app.command()
@@ -21,11 +22,17 @@ def init(as_json: o.Json = False) -> None:
 
 
 @app.command()
-def check(dataset: o.Dataset, data: o.Data = None, as_json: o.Json = False) -> None:
-    """Report a dataset's counts, unusable images and duplicates across splits."""
-    result = harness.check(dataset, data=data)
-    emit(result, as_json, display.audit)
-    if result["unusable_images"]:
+def check(
+    context: typer.Context,
+    dataset: Annotated[str | None, option("Count its items, unusable images and duplicates.", metavar="NAME")] = None,
+    data: o.Data = None,
+    model: Annotated[str | None, option("Send it one small request, and say what works.", metavar="NAME")] = None,
+    as_json: o.Json = False,
+) -> None:
+    """Check a dataset or a model."""
+    result = harness.check(**arguments(context))
+    emit(result, as_json, display.model if model else display.audit, failed=not result.get("works", True))
+    if result.get("unusable_images"):
         raise typer.Exit(2)
 
 
@@ -66,22 +73,23 @@ def run(
     max_cost: o.MaxCost = None,
     batch: o.Batch = False,
     ray_workers: o.RayWorkers = None,
+    fresh: o.Fresh = False,
     dry_run: o.DryRun = False,
     as_json: o.Json = False,
 ) -> None:
     """Evaluate a model on a dataset. Running it again resumes it."""
     if dry_run:
-        planned = harness.plan(**arguments(context, "dry_run", "name", "overwrite", "max_cost", "ray_workers"))
-        emit(planned, as_json, display.plan)
+        emit(harness.plan(**arguments(context, "dry_run")), as_json, display.plan)
         return
     finished = harness.run(**arguments(context, "dry_run"))
-    if not finished.complete:
-        failed = [record for record in finished.records if record.status == "error"]
-        print(
-            f"{len(failed)} items are in error. Item {failed[0].id}: {failed[0].details.get('error')}", file=sys.stderr
-        )
-        print(f"To go on, run: {shlex.join(['harness', *sys.argv[1:]])}", file=sys.stderr)
-    emit(finished.result(), as_json, display.run, failed=not finished.complete)
+    counts = finished.metrics["counts"]
+    if counts["error"]:
+        failed = next(record for record in finished.records if record.status == "error")
+        say(f"{counts['error']} items are in error. Item {failed.id}: {failed.details.get('error')}")
+        say(f"To go on, run: {shlex.join(['harness', *sys.argv[1:]])}")
+    elif not counts["ok"]:
+        say(f"No item has a readable answer. The first: {(finished.records[0].raw or '')[:200]!r}")
+    emit(finished.result(), as_json, display.run, failed=not finished.complete or not counts["ok"])
 
 
 @app.command()
@@ -99,11 +107,11 @@ def caption(
     max_cost: o.MaxCost = None,
     batch: o.Batch = False,
     ray_workers: o.RayWorkers = None,
+    fresh: o.Fresh = False,
     dry_run: o.DryRun = False,
     as_json: o.Json = False,
 ) -> None:
     """Write a CSV of captions. `run --caption` reuses them."""
     result = harness.caption(**arguments(context))
-    emit(
-        result, as_json, display.plan if dry_run else display.captions, failed=not dry_run and result["counts"]["error"]
-    )
+    failed = not dry_run and (result["counts"]["error"] or not result["counts"]["ok"])
+    emit(result, as_json, display.plan if dry_run else display.captions, failed)

@@ -25,16 +25,17 @@ Dataset = Annotated[str, option("A dataset's name in harness.toml, or the path o
 Data = Annotated[str | None, option("Override a named dataset's path.", metavar="PATH")]
 TaskName = Literal["identification", "intention", "categories"]
 Task = Annotated[TaskName, option("The subtask.")]
-Split = Annotated[
-    Literal["train", "validation", "test", "all", "challenge"],
-    option("'all' is every labelled item; 'challenge' is the unlabelled test set."),
-]
+SplitName = Literal["train", "validation", "test", "all", "challenge"]
+Split = Annotated[SplitName, option("'all' is every labelled item; 'challenge' is the unlabelled test set.")]
 Limit = Annotated[int | None, option("A fixed sample of N items, in proportion by class and language.", metavar="N")]
 Seed = Annotated[int, option("Seeds example selection, sampling and training; not --limit.")]
 Name = Annotated[str | None, option("The folder under results/. By default made from the settings.")]
 Overwrite = Annotated[bool, option("Replace different content of the same name.", "--overwrite")]
 MaxCost = Annotated[float | None, option("Stop before spending more than this many USD.", metavar="USD")]
-DryRun = Annotated[bool, option("Show one request, the counts and the estimated cost; call nothing.", "--dry-run")]
+DryRun = Annotated[
+    bool, option("Show each step's first request, the counts and the estimated cost; call nothing.", "--dry-run")
+]
+Fresh = Annotated[bool, option("Ask again what is stored, and replace it.", "--fresh")]
 Batch = Annotated[bool, option("Use OpenAI's Batch API.", "--batch")]
 RayWorkers = Annotated[int | None, option("Spread a local model over N workers of a Ray cluster.", metavar="N")]
 Caption = Annotated[str | None, option("Add a caption: a, b, social, or a template.", metavar="KIND")]

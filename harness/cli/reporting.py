@@ -26,7 +26,7 @@ def _show_report(result: Mapping[str, Any]) -> None:
             ]
             display.table(tables[name].header, rows, tables[name].numeric.index(True))
             display.line()
-    for line in (*result["notes"], result["verdict"], *filter(None, [result.get("choice")])):
+    for line in (*result["notes"], *[f"Gold: {result['protocol']}."] * bool(result["protocol"]), result["verdict"]):
         display.line(line)
     display.line(f"Report: {result['report']}")
 
@@ -53,7 +53,9 @@ def list_runs(as_json: o.Json = False) -> None:
 @app.command()
 def compare(
     context: typer.Context,
-    runs: Annotated[list[str], typer.Argument(help="Run names, folders or prediction files.", metavar="RUN...")],
+    runs: Annotated[
+        list[str], typer.Argument(help="Run names, folders, prediction files or FILE#COLUMN.", metavar="RUN...")
+    ],
     metric: Annotated[str, option("The metric that ranks and is tested: a key of metrics.json.")] = "macro_f1",
     common: Annotated[bool, option("Use only the items, with equal golds, that all runs share.", "--common")] = False,
     published: Annotated[bool, option("Show the papers' figures beside yours.", "--published")] = False,
@@ -61,8 +63,9 @@ def compare(
     out: Out = None,
     dataset: Annotated[str | None, option("For files alone: where their golds come from.", metavar="NAME")] = None,
     data: o.Data = None,
-    task: o.Task = "identification",
-    split: o.Split = "test",
+    task: Annotated[o.TaskName | None, option("For files alone. Default: identification.")] = None,
+    split: Annotated[o.SplitName | None, option("For files alone. Default: test.")] = None,
+    overwrite: o.Overwrite = False,
     as_json: o.Json = False,
 ) -> None:
     """Compare systems on the same items, and write a report."""
@@ -82,6 +85,8 @@ def ablate(
     max_cost: o.MaxCost = None,
     batch: o.Batch = False,
     ray_workers: o.RayWorkers = None,
+    fresh: o.Fresh = False,
+    overwrite: o.Overwrite = False,
     dry_run: o.DryRun = False,
     as_json: o.Json = False,
 ) -> None:

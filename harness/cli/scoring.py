@@ -47,7 +47,7 @@ def export(
     emit(
         result,
         as_json,
-        lambda r: print(f"Wrote {len(r['files'])} files to {r['folder']} and {r['zip']}"),
+        lambda r: display.line(f"Wrote {len(r['files'])} files to {r['folder']} and {r['zip']}"),
         not result["complete"],
     )
 

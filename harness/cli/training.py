@@ -70,6 +70,7 @@ def analyse(
     captions: o.Captions = None,
     translate_model: o.TranslateModel = None,
     out: Annotated[str | None, option("Where the plots go. By default in reports/.", metavar="DIR")] = None,
+    overwrite: o.Overwrite = False,
     as_json: o.Json = False,
 ) -> None:
     """Plot the MemeWeaver paper's analyses: batch size, order, loss, t-SNE and affinity."""

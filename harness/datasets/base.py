@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from harness.config import DatasetConfig
-from harness.core import Item, Picture, Task
+from harness.core import Item, Picture, Task, content_mark
 from harness.errors import InputError, listing
 from harness.files import digest
 from harness.tasks import tasks_of
@@ -52,7 +52,13 @@ class Dataset:
             "split_size": len(self.of_split(split)),
             "year": self.year,
             "notes": self.notes,
+            "labels": self.config.labels,
+            "words": self.config.words,
         }
+
+    def content_of(self, item: Item) -> str:
+        picture = self.checked.get(item.image) if item.image else None
+        return content_mark(item.text, picture.digest if picture else None)
 
     def task(self, name: str) -> Task:
         tasks = tasks_of(self.config.format, self.subject)

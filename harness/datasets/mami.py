@@ -49,7 +49,7 @@ def load(name: str, config: DatasetConfig) -> Dataset:
     items = []
     for split in ("train", "validation", "test"):
         if split in tables:
-            items += _items(tables[split], split, root, folders)
+            items += _items(tables[split], split, root, folders, config.encoding)
     if "validation" not in tables:
         training = [item for item in items if item.split == "train"]
         held = {item.id for item in sample(training, int(config.validation_share * len(training)))}
@@ -75,8 +75,8 @@ def _find(folders: Mapping[Path, list[str]], roles: Mapping[str, str], suffixes:
     return found
 
 
-def _items(table: Path, split: str, root: Path, folders: Mapping[Path, list[str]]) -> list[Item]:
-    rows = read_rows(table, _COLUMNS, ["file_name", "text", *(["misogynous"] if split != "test" else [])])
+def _items(table: Path, split: str, root: Path, folders: Mapping[Path, list[str]], encoding: str | None) -> list[Item]:
+    rows = read_rows(table, _COLUMNS, ["file_name", "text", *(["misogynous"] if split != "test" else [])], encoding)
     for row in rows:
         if not row.value("file_name"):
             raise row.error("file_name is empty.")

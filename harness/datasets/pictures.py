@@ -9,7 +9,7 @@ from pathlib import Path
 from harness import images
 from harness.core import Item, Picture
 from harness.datasets.base import Dataset
-from harness.errors import InputError
+from harness.errors import InputError, first_few
 from harness.store import Cache
 
 Pictures = dict[Path, Picture]
@@ -51,5 +51,6 @@ def usable_pictures(dataset: Dataset, items: Iterable[Item], checked: Cache) -> 
     pictures, problems = check_pictures(dataset, items, checked)
     if problems:
         advice = "" if pictures else " To use the text alone, add --inputs text."
-        raise InputError("\n  ".join([f"{len(problems)} unusable images in '{dataset.name}'.{advice}", *problems]))
+        heading = f"{len(problems)} unusable images in '{dataset.name}'.{advice}"
+        raise InputError("\n  ".join([heading, *first_few(problems, "`harness check --json`")]))
     return pictures

@@ -8,14 +8,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from harness.datasets.sheets import cell_text, format_of, parquet_records, text_lines, workbook_sheets
 from harness.errors import InputError, listing
-from harness.files import read_json_lines, read_text
+from harness.files import json_lines
 
 SEPARATORS = "\t,;|"
 HEADER_SEARCH_LINES = 30
 _QUOTED_CELL = re.compile(r'(?:^|(?<=\t))"(?:[^"\t\n]|"")*+"(?=\t|$)', re.MULTILINE)
 _WHOLE_NUMBER = re.compile(r"(\d+)(?:[.,]0+|(?:[.,]0+)?e\+?0+)")
-_TRUTH = {
+TRUTH = {
     **dict.fromkeys(("1", "yes", "y", "true", "sí", "si", "verdadero"), True),
     **dict.fromkeys(("0", "no", "n", "false", "falso"), False),
 }
@@ -51,21 +52,31 @@ def folded(value: object) -> str:
 
 
 def truth(value: str) -> bool | None:
-    return _TRUTH.get(folded(value))
+    return TRUTH.get(folded(value))
 
 
-def read_rows(path: Path, columns: Columns, required: Sequence[str]) -> list[Row]:
-    suffix = path.suffix.lower()
-    if suffix in (".jsonl", ".ndjson"):
-        return _from_records(path, list(read_json_lines(path)), columns, required)
-    if suffix == ".parquet":
-        return _from_records(path, _parquet_records(path), columns, required)
-    return _from_delimited(path, columns, required)
+def read_rows(
+    path: Path,
+    columns: Columns,
+    required: Sequence[str],
+    encoding: str | None = None,
+    sheet: str | None = None,
+    keep_others: bool = False,
+) -> list[Row]:
+    """With `keep_others`, columns that were not asked for are there too, under their `folded` headers."""
+    layout, kind = _Layout(path, columns, required, keep_others), format_of(path)
+    if kind in (".jsonl", ".ndjson"):
+        return _from_records(layout, json_lines(text_lines(path, encoding), path))
+    if kind == ".parquet":
+        return _from_records(layout, enumerate(parquet_records(path), 1))
+    if kind in (".xlsx", ".xlsm"):
+        return _from_workbook(layout, sheet)
+    return _from_delimited(layout, text_lines(path, encoding))
 
 
 def read_headless(path: Path) -> list[tuple[int, list[str]]]:
     """A file of short cells without a header, such as MAMI's labels, with each line's number."""
-    lines = [(number, line) for number, line in enumerate(read_text(path).split("\n"), 1) if line.strip(" \t,;|")]
+    lines = [(number, line) for number, line in enumerate(text_lines(path), 1) if line.strip(" \t,;|")]
     separator = next((s for s in SEPARATORS if lines and s in lines[-1][1]), " ")
     return [
         (number, [cell.strip() for cell in next(csv.reader([line.strip(f" {separator}")], delimiter=separator))])
@@ -73,57 +84,77 @@ def read_headless(path: Path) -> list[tuple[int, list[str]]]:
     ]
 
 
-def _match(path: Path, header: Sequence[str], columns: Columns) -> dict[str, int]:
-    names = [folded(cell) for cell in header]
-    found = {}
-    for column, spellings in columns.items():
-        for name in (folded(spelling) for spelling in spellings):
-            if names.count(name) > 1:
-                raise InputError(f"{path} has more than one '{name}' column.")
-            if name in names:
+@dataclass(frozen=True)
+class _Layout:
+    """The columns wanted of one file."""
+
+    path: Path
+    columns: Columns
+    required: Sequence[str]
+    keep_others: bool
+
+    def hits(self, header: Sequence[str]) -> int:
+        names = {folded(cell) for cell in header}
+        return sum(any(folded(spelling) in names for spelling in self.columns[name]) for name in self.required)
+
+    def places(self, header: Sequence[str], where: str = "") -> dict[str, int]:
+        names, found = [folded(cell) for cell in header], {}
+        for column, spellings in self.columns.items():
+            if (name := next((name for name in map(folded, spellings) if name in names), None)) is not None:
                 found[column] = names.index(name)
-                break
-    return found
+        if absent := [self.columns[name][0] for name in self.required if name not in found]:
+            shown = listing([cell[:40] for cell in header], 20) or "nothing"
+            raise InputError(f"{self.path}{where} has no column named {listing(absent)}. Found: {shown}.")
+        if self.keep_others:
+            found = {name: place for place, name in enumerate(names) if name and place not in found.values()} | found
+        for name in (names[place] for place in found.values()):
+            if names.count(name) > 1:
+                raise InputError(f"{self.path} has more than one '{name}' column.")
+        return found
+
+    def rows(self, header: list[str], body: Iterable[tuple[int, list[str]]]) -> list[Row]:
+        places = self.places(header)
+        return [
+            Row(self.path, number, {name: cells[i] if i < len(cells) else "" for name, i in places.items()})
+            for number, cells in body
+            if any(cell.strip() for cell in cells) and cells != header
+        ]
 
 
-def _no_header(path: Path, header: Sequence[str], columns: Columns, required: Sequence[str]) -> InputError:
-    absent = [columns[name][0] for name in required if name not in _match(path, header, columns)]
-    return InputError(
-        f"{path} has no column named {listing(absent)}. Found: {listing([c[:40] for c in header], 20) or 'nothing'}."
-    )
-
-
-def _from_records(path: Path, records: list[tuple[int, Any]], columns: Columns, required: Sequence[str]) -> list[Row]:
-    rows = []
+def _from_records(layout: _Layout, records: Iterable[tuple[int, Any]]) -> list[Row]:
+    rows: list[Row] = []
+    known: dict[tuple[str, ...], dict[str, int]] = {}
     for number, record in records:
         if not isinstance(record, dict):
-            raise InputError(f"{path}, row {number}: expected an object with {listing(required)}.")
-        found = _match(path, list(record), columns)
-        if not found.keys() >= set(required):
-            raise _no_header(Path(f"{path}, row {number},"), list(record), columns, required)
-        values = list(record.values())
-        rows.append(Row(path, number, {name: _cell(values[index]) for name, index in found.items()}))
+            raise InputError(f"{layout.path}, row {number}: expected an object with {listing(layout.required)}.")
+        if (keys := tuple(record)) not in known:
+            known[keys] = layout.places(keys, f", row {number},")
+        rows.append(Row(layout.path, number, {name: cell_text(record[keys[i]]) for name, i in known[keys].items()}))
     return rows
 
 
-def _cell(value: Any) -> str:
-    if isinstance(value, list) and len(value) == 1:
-        return _cell(value[0])
-    return "" if value is None or value != value else str(value)
+def _from_workbook(layout: _Layout, chosen: str | None) -> list[Row]:
+    sheets = workbook_sheets(layout.path)
+    if chosen:
+        sheets = {chosen: sheets[chosen]} if chosen in sheets else {}
+    starts = {
+        name: max(range(min(len(rows), HEADER_SEARCH_LINES)), key=lambda i: (layout.hits(rows[i]), any(rows[i]), -i))
+        for name, rows in sheets.items()
+        if rows
+    }
+    if not starts:
+        raise InputError(f"{layout.path} has no sheet {f'named {chosen} ' if chosen else ''}with rows in it.")
+    fitting = [name for name, start in starts.items() if layout.hits(sheets[name][start]) == len(layout.required)]
+    if len(fitting) > 1:
+        raise InputError(
+            f"{layout.path} has such a table in more than one sheet: {listing(fitting)}. "
+            "Keep one, or name it with `sheet` in the dataset's entry."
+        )
+    name = (fitting or list(starts))[0]
+    return layout.rows(sheets[name][starts[name]], enumerate(sheets[name][starts[name] + 1 :], starts[name] + 2))
 
 
-def _parquet_records(path: Path) -> list[tuple[int, Any]]:
-    import pyarrow
-    import pyarrow.parquet
-
-    try:
-        return list(enumerate(pyarrow.parquet.read_table(path).to_pylist(), 1))
-    except (pyarrow.ArrowException, OSError) as error:
-        raise InputError(f"{path} is not a readable Parquet file: {error}") from None
-
-
-def _from_delimited(path: Path, columns: Columns, required: Sequence[str]) -> list[Row]:
-    lines = read_text(path).split("\n")
+def _from_delimited(layout: _Layout, lines: list[str]) -> list[Row]:
     csv.field_size_limit(1 << 30)
     candidates = [
         (start, separator, next(csv.reader([line[:100_000]], delimiter=separator, skipinitialspace=True), []))
@@ -132,24 +163,23 @@ def _from_delimited(path: Path, columns: Columns, required: Sequence[str]) -> li
     ]
 
     def fit(candidate: tuple[int, str, list[str]]) -> tuple[int, int, int]:
-        names = {folded(cell) for cell in candidate[2]}
-        hits = sum(any(folded(spelling) in names for spelling in columns[name]) for name in required)
-        return hits, bool(names - {""}) * (HEADER_SEARCH_LINES - candidate[0]), len(names)
+        start, _, header = candidate
+        return layout.hits(header), any(map(str.strip, header)) * (HEADER_SEARCH_LINES - start), len(set(header))
 
     start, separator, header = max(candidates, key=fit)
-    found = _match(path, header, columns)
-    if not found.keys() >= set(required):
-        raise _no_header(path, header, columns, required)
-    rows = []
-    for number, cells in _cells(path, lines, start, separator):
-        if any(cell.strip() for cell in cells[len(header) :]):
-            raise InputError(
-                f"{path}, row {number}: {len(cells)} cells under {len(header)} headers. "
-                f"Put quote marks around text that holds {separator!r}."
-            )
-        if any(cell.strip() for cell in cells) and cells != header:
-            rows.append(Row(path, number, {name: cells[i] if i < len(cells) else "" for name, i in found.items()}))
-    return rows
+    named = max((place + 1 for place, cell in enumerate(header) if cell.strip()), default=0)
+
+    def checked() -> Iterator[tuple[int, list[str]]]:
+        for number, cells in _cells(layout.path, lines, start, separator):
+            too_many = any(cell.strip() for cell in cells[len(header) :])
+            if too_many or (len(cells) < named and any(map(str.strip, cells))):
+                raise InputError(
+                    f"{layout.path}, row {number}: {len(cells)} cells under {named} headers. Give each row all its "
+                    f"cells, and put quote marks around text that holds {separator!r} or a line break."
+                )
+            yield number, cells
+
+    return layout.rows(header, checked())
 
 
 def _cells(path: Path, lines: list[str], start: int, separator: str) -> Iterator[tuple[int, list[str]]]:

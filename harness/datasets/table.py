@@ -3,10 +3,11 @@
 from pathlib import Path
 
 from harness.config import DatasetConfig
-from harness.core import NO, YES, Gold, Item
+from harness.core import Gold, Item
 from harness.datasets.base import Dataset, image_path
-from harness.datasets.rows import Row, folded, read_rows, truth
-from harness.errors import InputError, listing
+from harness.datasets.labels import declared_values
+from harness.datasets.rows import Row, folded, read_rows
+from harness.errors import listing
 
 _NAMES = ("id", "text", "label", "image", "split", "lang", "caption")
 _SPLITS = {
@@ -15,15 +16,15 @@ _SPLITS = {
     **dict.fromkeys(("test", "testing"), "test"),
     "challenge": "challenge",
 }
-_POSITIVE_WORDS = ("sexist", "misogynous", "misogynistic")
 _LANGUAGES = {"english": "en", "spanish": "es", "español": "es"}
 
 
 def load(name: str, config: DatasetConfig) -> Dataset:
     path = config.location
     mapped: dict[str, str] = dict(config.columns.items())
-    rows = read_rows(path, {column: [mapped.get(column, column)] for column in _NAMES}, ["id", "text", *mapped])
-    labels = _label_values(config, path)
+    columns = {column: [mapped.get(column, column)] for column in _NAMES}
+    rows = read_rows(path, columns, list(dict.fromkeys(["id", "text", *mapped])), config.encoding, config.sheet)
+    labels = declared_values(config)
     labelled = any("label" in row.cells for row in rows)
     has_splits = any("split" in row.cells for row in rows)
     images = Path(config.images).expanduser() if config.images else path.parent
@@ -32,7 +33,7 @@ def load(name: str, config: DatasetConfig) -> Dataset:
         if not row.value("id"):
             raise row.error("the id is empty.")
         split = "challenge" if not labelled else _split(row) if has_splits else "test"
-        label = None if split == "challenge" else _label(row, labels, use_defaults=not config.labels)
+        label = None if split == "challenge" else _label(row, labels)
         lang, image = row.value("lang").lower(), row.value("image")
         items.append(
             Item(
@@ -50,26 +51,10 @@ def load(name: str, config: DatasetConfig) -> Dataset:
     return Dataset(name, config, subject, items, path.parent, notes)
 
 
-def _label_values(config: DatasetConfig, path: Path) -> dict[str, str]:
-    if not config.labels:
-        known = {folded(word): str(label) for label, word in config.words.items()}
-        for word in _POSITIVE_WORDS:
-            known |= {word: YES, f"not {word}": NO, f"non {word}": NO}
-        return known
-    values: dict[str, str] = {}
-    for label, spellings in config.labels.items():
-        for value in map(folded, spellings):
-            if values.setdefault(value, label) != label:
-                raise InputError(f"harness.toml: the label value '{value}' of {path} is listed as both YES and NO.")
-    return values
-
-
-def _label(row: Row, values: dict[str, str], use_defaults: bool) -> str:
+def _label(row: Row, values: dict[str, str]) -> str:
     value = row.value("label")
     if folded(value) in values:
         return values[folded(value)]
-    if use_defaults and (flag := truth(value)) is not None:
-        return YES if flag else NO
     if not value:
         raise row.error(f"item {row.value('id')} has no label. Label it, or put it in the split 'challenge'.")
     raise row.error(

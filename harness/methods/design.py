@@ -1,10 +1,12 @@
 """Working out, from a run's settings and templates, which inputs are shown and which questions are asked."""
 
+from string import ascii_uppercase
+
 from harness.core import NO, YES, Task
 from harness.datasets.base import Dataset
 from harness.errors import InputError
+from harness.methods.concept import dataset_context
 from harness.methods.questions import Question
-from harness.methods.rewriting import dataset_context
 from harness.prompting import Prompt
 from harness.reading.vocabulary import Vocabulary
 from harness.runner import Model
@@ -14,16 +16,14 @@ Step = list[Question]
 
 
 def default_prompt(dataset: Dataset) -> str:
-    config = dataset.config
-    return config.prompt or (
-        "table" if config.definitions or config.words else "mami" if config.format == "mami" else "exist"
-    )
+    return dataset.config.prompt or "question"
 
 
 def inputs_of(settings: RunSettings, prompt: Prompt, dataset: Dataset, model: Model) -> frozenset[str]:
     inputs: set[str] = set(settings.inputs or prompt.declared.inputs)
     if settings.inputs is None:
         prints_caption = "caption" in prompt.item_fields and prompt.declared.tasks is None
+        prints_caption &= "caption" not in prompt.optional_fields or all(item.caption for item in dataset.items)
         inputs |= {"caption"} if settings.caption or settings.captions or prints_caption else set()
     if "image" in inputs and not (model.config.vision and dataset.has_images):
         inputs.remove("image")
@@ -62,10 +62,16 @@ def steps_of(settings: RunSettings, prompt: Prompt, dataset: Dataset) -> list[St
 def _questions(settings: RunSettings, dataset: Dataset, task: Task, prompt: Prompt, given_sexist: bool) -> Step:
     if not prompt.serves(task.name):
         raise InputError(f"{prompt.path} is not a template for {task.name}: see its 'labels' and 'tasks'.")
-    if task.multi_label and "category" in prompt.variables and not generates(settings, prompt):
+    short, topic = prompt.declared.short_answers, dataset_context(dataset)["topic"]
+    yes_or_no = {YES: "Yes", NO: "No"} if short else {YES: YES, NO: NO}
+    if task.multi_label and "category" in prompt.variables and (short or not generates(settings, prompt)):
         # A list has no probability for each member, so each category is a question of its own.
-        yes_or_no = Vocabulary({YES: YES, NO: NO})
-        return [Question(task, prompt, yes_or_no, given_sexist, category) for category in task.positives]
+        words = Vocabulary(yes_or_no)
+        return [Question(task, prompt, words, given_sexist, category) for category in task.positives]
+    labels = task.positives if given_sexist else task.labels
     declared: dict[str, str] = prompt.declared.labels or dict(dataset.config.words.items())
-    words = {label: declared.get(label, label) for label in (task.positives if given_sexist else task.labels)}
-    return [Question(task, prompt, Vocabulary(words, dataset_context(dataset)["topic"]), given_sexist)]
+    if short:
+        declared = yes_or_no if task.name == "identification" else dict(zip(labels, ascii_uppercase, strict=False))
+    synonyms = dataset.config.words if short and task.name == "identification" else {}
+    words = Vocabulary({label: declared.get(label, label) for label in labels}, topic, dict(synonyms.items()))
+    return [Question(task, prompt, words, given_sexist)]

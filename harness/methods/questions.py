@@ -8,7 +8,7 @@ from harness.core import NO, YES, Item, Label, Status, Task, classes_of
 from harness.prompting import Prompt
 from harness.reading.replies import Reading
 from harness.reading.vocabulary import Vocabulary
-from harness.tasks import certain, decide, positive_label
+from harness.tasks import Decision, certain, decide, positive_label
 
 _CATEGORY_VOTES = 1 / 6 + 1e-6  # a category needs more than one vote in six, as in the organisers' gold
 
@@ -88,11 +88,19 @@ def settle(questions: Sequence[Question], readings: Sequence[Reading]) -> Readin
             label = task.negative if chances[NO] > 0.5 else label
         return Reading("ok", label, chances if any(reading.probs for reading in readings) else None, raw, details)
     (reading,) = readings
+    if reading.label == () and task.benchmark != "mami":  # only there can a meme be misogynous and of no type
+        return replace(reading, status="unparsed", label=None)
     if reading.label is not None or reading.probs is None:
         return reading
     cuts = dict.fromkeys(task.positives, _CATEGORY_VOTES)
     pooled = positive_label(task, reading.probs, cuts) if first.given_sexist else decide(task, reading.probs, cuts=cuts)
     return replace(reading, label=pooled)
+
+
+def decision_for(step: Sequence[Question], voters: int) -> Decision:
+    """How the probabilities of a last step become its labels."""
+    lists_voted_on = step[0].multi_label and max(voters, step[0].prompt.declared.votes) > 1
+    return Decision(cuts=dict.fromkeys(step[0].task.positives, _CATEGORY_VOTES) if lists_voted_on else None)
 
 
 def chance_of_yes(identification: Reading) -> float:

@@ -11,14 +11,16 @@ from harness.datasets.pictures import Pictures
 from harness.datasets.rows import read_rows
 from harness.errors import InputError, listing
 from harness.files import digest
+from harness.methods.concept import dataset_context
 from harness.prompting import ItemView, Prompt
+from harness.reading.reasoning import final_part
+from harness.reading.refusals import declines_to_write, is_refusal
 from harness.reading.replies import Reading, failure
-from harness.reading.text import final_part, is_refusal
 from harness.runner import Model, Runner
 from harness.settings import TextSettings
 from harness.spreadsheets import from_cell
 
-_MAX_TOKENS = 512
+_MAX_TOKENS, _MORE_TOKENS = 512, 2048
 _CAPTION_COLUMNS = {"id": ["id", "meme_id", "id_EXIST", "file_name"], "caption": ["caption"]}
 
 Key = tuple[str, str]
@@ -27,12 +29,6 @@ Key = tuple[str, str]
 def key_of(item: Item) -> Key:
     """An id is unique only within its split."""
     return item.split, item.id
-
-
-def dataset_context(dataset: Dataset) -> dict[str, Any]:
-    config = dataset.config
-    topic = "" if config.definitions else "misogynistic" if config.format == "mami" else "sexist"
-    return {"format": config.format, "subject": dataset.subject, "topic": topic, "definitions": config.definitions}
 
 
 def caption_prompt(name: str) -> Prompt:
@@ -60,19 +56,29 @@ class Writer:
         view = ItemView(item.text if "text" in self.prompt.declared.inputs else None, None, item.lang, ())
         picture = pictures[item.image] if self.needs_images and item.image else None
         turn = self.prompt.turn(view, picture, self._context, item.id)
-        return Request((*self.prompt.opening(), turn), self.prompt.declared.max_tokens or _MAX_TOKENS)
+        return Request((*self.prompt.opening(self._context), turn), self.prompt.declared.max_tokens or _MAX_TOKENS)
 
     def write(self, items: Sequence[Item], pictures: Pictures) -> list[Reading]:
         requests = [self.request(item, pictures) for item in items]
         replies = dict(self._runner.ask(self.model, requests, self.prompt.name))
-        return [_as_text(replies[index]) for index in range(len(items))]
+        if self.needs_images:  # the start of a description is still one
+            return [_as_text(replies[index]) for index in range(len(items))]
+        cut_off = [index for index, reply in replies.items() if reply.finish == "length"]
+        roomier = [replace(requests[i], max_tokens=max(_MORE_TOKENS, len(items[i].text))) for i in cut_off]
+        for place, reply in (
+            self._runner.ask(self.model, roomier, f"{self.prompt.name}, with more room") if cut_off else ()
+        ):
+            whole = reply.finish != "length"
+            replies[cut_off[place]] = reply if whole else Reply("its translation never came to an end", "error")
+        return [_as_text(replies[index], item.text) for index, item in enumerate(items)]
 
 
-def _as_text(reply: Reply) -> Reading:
+def _as_text(reply: Reply, original: str = "") -> Reading:
     if failed := failure(reply):
         return failed
     text = final_part(reply.text)[0].strip()
-    return Reading("refused" if is_refusal(text) else "ok" if text else "unparsed", raw=text)
+    refused = declines_to_write(text) and not is_refusal(original)
+    return Reading("refused" if refused else "ok" if text else "unparsed", raw=text)
 
 
 def read_captions(path: Path) -> dict[str, str]:

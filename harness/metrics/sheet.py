@@ -23,6 +23,11 @@ class Sheet:
     has_gold: Array
     official: Array  # all False where the organisers' rule drops the item
     soft: Array  # NaN where there are no votes
+    calibrated_on: Array  # the items that may count in the calibration error
+
+    @property
+    def has_probs(self) -> Array:
+        return np.asarray(~np.isnan(self.probs).any(1))
 
     @property
     def right(self) -> Array:
@@ -43,18 +48,27 @@ def value_matrix(task: Task, rows: Iterable[Mapping[str, float] | None]) -> Arra
     return np.array(values, dtype=float).reshape(-1, len(task.labels))
 
 
-def sheet_of(task: Task, predictions: Sequence[Prediction]) -> Sheet:
-    submitted = label_matrix(task, [submitted_label(task, p) for p in predictions])
+def sheet_of(task: Task, predictions: Sequence[Prediction], golds_as: Sheet | None = None) -> Sheet:
+    """`golds_as` is a sheet of the same items, whose golds are then shared."""
+    predicted = label_matrix(task, [p.label for p in predictions])
+    answered = np.array([p.label is not None for p in predictions], bool)
+    submitted = predicted if answered.all() else label_matrix(task, [submitted_label(task, p) for p in predictions])
     probs = value_matrix(task, (p.probs for p in predictions))
+    answers = {
+        "predicted": predicted,
+        "answered": answered,
+        "submitted": submitted,
+        "probs": probs,
+        "submitted_probs": np.where(np.isnan(probs), submitted, probs) if np.isnan(probs).any() else probs,
+    }
+    if golds_as:
+        return replace(golds_as, **answers)  # type: ignore[arg-type]
     return Sheet(
         task=task,
-        predicted=label_matrix(task, [p.label for p in predictions]),
-        answered=np.array([p.label is not None for p in predictions]),
-        submitted=submitted,
-        probs=probs,
-        submitted_probs=np.where(np.isnan(probs), submitted, probs),
+        **answers,
         gold=label_matrix(task, [p.gold.label for p in predictions]),
         has_gold=np.array([p.gold.label is not None for p in predictions]),
         official=label_matrix(task, [p.gold.official for p in predictions]),
         soft=value_matrix(task, (p.gold.soft for p in predictions)),
+        calibrated_on=np.ones(len(predictions), bool),
     )

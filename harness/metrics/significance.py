@@ -1,35 +1,55 @@
 """Whether a difference between two systems on the same items is more than chance."""
 
 from collections.abc import Sequence
-from fractions import Fraction
-from math import comb
 
 import numpy as np
 
 from harness.metrics.sheet import Array
 
 LEVEL = 0.05
-_TIE = 1e-7  # resampled scores are summed in float32
+_ENUMERATED = 12  # the largest contributions, all of whose signs are tried; with as many again, the test is exact
+_NEGLIGIBLE = 1e-6  # as a share of the largest contribution
 
 
-def paired_p_value(differences: Array) -> float:
-    """Two-sided, from the bootstrap's differences. It is never 0, and ties count against either side."""
-    finite = differences[np.isfinite(differences)]
-    rarer_side = min((finite <= _TIE).sum(), (finite >= -_TIE).sum())
-    return min(1.0, float(2 * (rarer_side + 1) / (len(finite) + 1)))
+def paired_p_value(contributions: Array, difference: float) -> float:
+    """The two-sided permutation test that swaps the two systems' answers item by item.
+
+    A swap turns the sign of the item's contribution (see `Statistic.contrast`). The evidence is the smaller of their
+    sum and the metric's own difference, so two systems that differ but score alike are not told apart.
+    """
+    total = float(contributions.sum())
+    sizes = np.sort(np.abs(contributions))[::-1]
+    if not total * difference > 0:
+        return 1.0
+    sizes = sizes[sizes > _NEGLIGIBLE * sizes[0]]
+    observed = min(abs(total), abs(difference)) - _NEGLIGIBLE * sizes[0] * _ENUMERATED
+    lacking, rest = observed - _signed_sums(sizes[:_ENUMERATED]), sizes[_ENUMERATED:]
+    if len(rest) <= _ENUMERATED:
+        sums = np.sort(_signed_sums(rest))
+        return min(1.0, 2 * float((len(sums) - np.searchsorted(sums, lacking)).mean()) / len(sums))
+    from scipy.special import ndtr
+
+    # The many small contributions add up to a normal variable, but one that moves in steps.
+    tail = ndtr((rest[-1] / 2 - lacking) / np.linalg.norm(rest)).mean()
+    return float(np.clip(2 * tail, max(2.0 ** (1 - len(sizes)), 1e-300), 1))
+
+
+def _signed_sums(sizes: Array) -> Array:
+    sums = np.zeros(1)
+    for size in sizes:
+        sums = np.concatenate([sums - size, sums + size])
+    return sums
 
 
 def mcnemar(only_a: int, only_b: int) -> float:
     """The exact two-sided test, from the numbers of items that only one of the two got right."""
-    total, fewer = only_a + only_b, min(only_a, only_b)
-    tail = term = comb(total, fewer)
-    for count in range(fewer, 0, -1):
-        term = term * count // (total - count + 1)
-        tail += term
-    return min(1.0, float(Fraction(2 * tail, 2**total)))
+    from scipy.special import bdtr
+
+    return min(1.0, 2 * float(bdtr(min(only_a, only_b), only_a + only_b, 0.5)))
 
 
-def holm(p_values: Sequence[float]) -> list[float]:
+def holm(p_values: Sequence[float], tests: int | None = None) -> list[float]:
+    """`tests` is the size of the whole family, where these are only some of it."""
     order = np.argsort(p_values, kind="stable")
-    stepped = np.maximum.accumulate(np.array(p_values)[order] * np.arange(len(order), 0, -1))
+    stepped = np.maximum.accumulate(np.array(p_values)[order] * ((tests or len(order)) - np.arange(len(order))))
     return np.minimum(stepped, 1)[np.argsort(order)].tolist()

@@ -1,7 +1,4 @@
-"""Every metric as a function of item weights, so that one definition serves the score and its bootstrap.
-
-Weights have a row per item and a column per resample; a statistic gives a value per column, or NaN.
-"""
+"""Every metric, as a statistic of item weights."""
 
 from collections.abc import Callable, Iterator
 from functools import cache
@@ -10,27 +7,15 @@ import numpy as np
 
 from harness.metrics.icm import SoftScorer, Undefined, cross_entropy, icm_hard
 from harness.metrics.sheet import Array, Sheet
+from harness.metrics.weighted import MeanOf, OfTotals, PairShare, Statistic
 
-Statistic = Callable[[Array], Array]
+LEAST_COVERAGE = 0.9  # of the items, for a metric that skips those without probabilities to be ranked
 _CALIBRATION_BINS = 10
-
-
-def _of_totals(columns: list[Array], combine: Callable[..., Array]) -> Statistic:
-    """A statistic of weighted sums: `combine` gets one block of sums for each of `columns`."""
-    stacked = np.column_stack(columns).T.astype(float)
-    cuts = np.cumsum([1 if column.ndim == 1 else column.shape[1] for column in columns])[:-1]
-    typed = cache(lambda dtype: np.ascontiguousarray(stacked, dtype))
-
-    def statistic(weights: Array) -> Array:
-        with np.errstate(divide="ignore", invalid="ignore"):
-            return combine(*np.split((typed(weights.dtype) @ weights).astype(float), cuts)).reshape(-1)
-
-    return statistic
 
 
 def _mean(values: Array, rows: Array) -> Statistic:
     """`values` has one entry for each True in `rows`."""
-    return _of_totals([_spread_over(values, rows), rows], np.divide)
+    return OfTotals([_spread_over(values, rows), rows], np.divide)
 
 
 def _spread_over(values: Array, rows: Array) -> Array:
@@ -48,7 +33,7 @@ def _macro_f1(gold: Array, predicted: Array, only_gold_classes: bool) -> Statist
         counted = in_gold > 0 if only_gold_classes else in_gold + said > 0
         return _f1(hits, in_gold, said).sum(0) / counted.sum(0)
 
-    return _of_totals([gold & predicted, gold, predicted], combine)
+    return OfTotals([gold & predicted, gold, predicted], combine)
 
 
 def _two_sided_f1(sheet: Sheet, columns: slice, weighted: bool) -> Statistic:
@@ -65,7 +50,7 @@ def _two_sided_f1(sheet: Sheet, columns: slice, weighted: bool) -> Statistic:
         both = (_f1(*sums[:3]) + _f1(*sums[3:])) / 2
         return (both * sums[1]).sum(0) / sums[1].sum(0) if weighted else both
 
-    return _of_totals(
+    return OfTotals(
         [block for truth, guess in (positive, negative) for block in (truth & guess, truth, guess)], combine
     )
 
@@ -87,54 +72,29 @@ def _auc(sheet: Sheet) -> Statistic:
         positives = np.flatnonzero(sheet.has_gold & sheet.gold[:, column])
         negatives = np.flatnonzero(sheet.has_gold & ~sheet.gold[:, column])
         if len(positives) and len(negatives):
-            per_class.append(_pair_share(scores, positives, negatives))
+            per_class.append(PairShare(scores, positives, negatives))
     if not per_class:
         raise Undefined("the gold has only one class")
-
-    def statistic(weights: Array) -> Array:
-        values = np.array([share(weights) for share in per_class])
-        with np.errstate(divide="ignore", invalid="ignore"):
-            return np.nansum(values, axis=0) / np.isfinite(values).sum(0)
-
-    return statistic
-
-
-def _pair_share(scores: Array, positives: Array, negatives: Array) -> Statistic:
-    """The weighted share of pairs in which the positive outranks the negative; a tie counts half."""
-    negatives = negatives[np.argsort(scores[negatives], kind="stable")]
-    positives = positives[np.argsort(scores[positives], kind="stable")]
-    below = np.searchsorted(scores[negatives], scores[positives], "left")
-    up_to = np.searchsorted(scores[negatives], scores[positives], "right")
-    ends = [below] if np.array_equal(below, up_to) else [below, up_to]
-
-    def share(weights: Array) -> Array:
-        running = np.zeros((len(negatives) + 1, weights.shape[1]), weights.dtype)
-        np.cumsum(weights[negatives], axis=0, out=running[1:])
-        chosen = weights[positives]
-        wins = sum(np.einsum("ij,ij->j", chosen, running[end]) for end in ends) / len(ends)
-        with np.errstate(divide="ignore", invalid="ignore"):
-            return wins / (chosen.sum(0) * running[-1])
-
-    return share
+    return MeanOf(per_class)
 
 
 def _calibration_error(sheet: Sheet) -> Statistic:
     """The expected gap between probability and outcome in ten equal bins, averaged over classes."""
-    rows = sheet.has_gold & ~np.isnan(sheet.probs).any(1)
+    rows = sheet.has_gold & sheet.has_probs & sheet.calibrated_on
     if not rows.any():
         raise Undefined("the predictions have no probabilities")
     width = 1 if sheet.task.name == "identification" else len(sheet.task.labels)
     probs = np.nan_to_num(sheet.probs[:, :width])
     bins = np.minimum((probs * _CALIBRATION_BINS).astype(int), _CALIBRATION_BINS - 1)
     gaps = ((probs - sheet.gold[:, :width]) * rows[:, None])[..., None] * np.eye(_CALIBRATION_BINS)[bins]
-    return _of_totals([gaps.reshape(len(rows), -1), rows], lambda sums, n: np.abs(sums).sum(0) / (n * width))
+    return OfTotals([gaps.reshape(len(rows), -1), rows], lambda sums, n: np.abs(sums).sum(0) / (n * width))
 
 
 def _norm(scores: Array, best: Array, rows: Array) -> Statistic:
     if not best.any():
         raise Undefined("the gold has only one class")
     columns = [_spread_over(scores, rows), _spread_over(best, rows)]
-    return _of_totals(columns, lambda total, ceiling: np.maximum(0, (total + ceiling) / (2 * ceiling)))
+    return OfTotals(columns, lambda total, ceiling: np.maximum(0, (total + ceiling) / (2 * ceiling)))
 
 
 def _official_f1(sheet: Sheet, rows: Array) -> Statistic:

@@ -48,7 +48,12 @@ def describe(sheet: Sheet, statuses: Sequence[str], resamples: int) -> dict[str,
     counts = Counter(statuses)
     head = {"n": len(statuses), "counts": {status: counts[status] for status in STATUSES}}
     classes = {"per_class": per_class(sheet)} if sheet.has_gold.any() else {}
-    return head | {"n_gold": int(sheet.has_gold.sum())} | scores(sheet, resamples) | classes
+    return (
+        head
+        | {"n_gold": int(sheet.has_gold.sum()), "n_probs": int(sheet.has_probs.sum())}
+        | scores(sheet, resamples)
+        | classes
+    )
 
 
 def language_rows(languages: Sequence[str | None]) -> dict[str, np.ndarray]:
@@ -119,7 +124,7 @@ def summarise(
         lang: part(rows) if len(rows) < result["n"] else dict(result) for lang, rows in languages.items()
     }
     result["bootstrap"] = {"resamples": RESAMPLES, "seed": SEED, "level": 0.95}
-    flags = ("partial", "irregular_votes", "generated", "conditional_missing")
+    flags = ("partial", "irregular_votes", "generated", "asked_again", "conditional_missing")
     result["flags"] = {flag: sum(bool(p.details.get(flag)) for p in predictions) for flag in flags}
     if task.benchmark == "exist":
         result["fallback"] = {"rule": FALLBACK_RULE, "n": result["n"] - result["counts"]["ok"]}

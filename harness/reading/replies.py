@@ -5,9 +5,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from harness.core import Label, Reply, Status, TokenChoices, classes_of
-from harness.reading.text import is_refusal, read_label, read_labels, read_votes
+from harness.core import NO, Label, Reply, Status, TokenChoices, classes_of
+from harness.reading.lists import read_labels, read_votes
+from harness.reading.refusals import is_refusal
+from harness.reading.text import read_label
 from harness.reading.vocabulary import Vocabulary, squeeze
+
+_ROUNDING = 1e-7  # of a log-probability in float32
+_LEAST_CHANCE = 1e-15
+_JUST_AHEAD = 1 + 1e-6
 
 
 @dataclass(frozen=True, slots=True)
@@ -17,6 +23,7 @@ class Reading:
     probs: Mapping[str, float] | None = None
     raw: str | None = None
     details: Mapping[str, Any] = field(default_factory=dict)
+    scored: bool = False  # from a local engine's probabilities, with nothing written
 
 
 def failure(reply: Reply) -> Reading | None:
@@ -33,29 +40,41 @@ def read_reply(reply: Reply, words: Vocabulary, min_mass: float, multi_label: bo
         masses = {label: reply.scores[word] for label, word in words.words.items()}
         details = {"label_mass": sum(masses.values())}
         if details["label_mass"] < min_mass / 2:
-            return Reading("unparsed", details=details)
+            return Reading("unparsed", details=details, scored=True)
         label = max(masses, key=masses.__getitem__)
-        return Reading("ok", label, _normalised(masses), words.words[label], details)
+        return Reading("ok", label, _normalised(masses), words.words[label], details, scored=True)
+    if reply.finish == "planned":
+        return Reading("unparsed")
     parsed = (read_labels if multi_label else read_label)(reply.text, words, reply.finish == "length")
     if parsed.label is None:
         return Reading(parsed.status, raw=reply.text)
+    if parsed.label == () and NO in words.words:
+        return Reading("ok", (NO,), raw=reply.text)
     if not set(classes_of(parsed.label)) <= words.words.keys():
         return Reading("unparsed", raw=reply.text)
-    masses = _deciding_masses(reply.tokens, reply.text, parsed.offset, words) if reply.tokens else {}
+    masses, bound = _deciding_masses(reply.tokens, reply.text, parsed.offset, words) if reply.tokens else ({}, 0)
     if not isinstance(parsed.label, str) or parsed.label not in masses:
         return Reading("ok", parsed.label, raw=reply.text)
-    mass = sum(masses.values())
-    if mass < min_mass / 2:
-        return Reading("ok", parsed.label, raw=reply.text, details={"label_mass": mass})
-    probs = _normalised({label: masses.get(label, 0.0) for label in words.words})
-    label = max(probs, key=lambda name: (probs[name], name == parsed.label))
-    return Reading("ok", label, probs, reply.text, {"label_mass": mass, "partial": len(masses) < len(probs)})
+    details = {"label_mass": sum(masses.values())}
+    if details["label_mass"] < min_mass / 2:
+        return Reading("ok", parsed.label, raw=reply.text, details=details)
+    details["partial"] = len(masses) < len(words.words)
+    masses = {label: masses.get(label, bound) for label in words.words}
+    # The rivals are only first tokens, which may begin other words, so they never overrule what was written.
+    masses[parsed.label] = max(mass * (1 if label == parsed.label else _JUST_AHEAD) for label, mass in masses.items())
+    return Reading("ok", parsed.label, _normalised(masses), reply.text, details)
 
 
 def confirmed(scored: Reading, written: Reading) -> Reading:
     """The text decides an item whose scores were unsure. The scores are kept where they say the same."""
-    probs = scored.probs if scored.label == written.label else None
+    probs = scored.probs if written.label and scored.label == written.label else None
     return replace(written, probs=probs, details={**scored.details, **written.details, "generated": True})
+
+
+def followed_up(first: Reading, second: Reading) -> Reading:
+    """A reply that gave no plain label, with the answer to being asked for the label alone."""
+    raw = "\n".join(filter(None, [first.raw, second.raw]))
+    return replace(second, raw=raw, details={**first.details, **second.details, "asked_again": True})
 
 
 def _normalised(masses: Mapping[str, float]) -> dict[str, float]:
@@ -63,8 +82,9 @@ def _normalised(masses: Mapping[str, float]) -> dict[str, float]:
     return {label: mass / total for label, mass in masses.items()}
 
 
-def _deciding_masses(tokens: TokenChoices, text: str, offset: int, words: Vocabulary) -> dict[str, float]:
-    """Each label's probability at the first token, from where the answer starts, that tells the labels apart."""
+def _deciding_masses(tokens: TokenChoices, text: str, offset: int, words: Vocabulary) -> tuple[dict[str, float], float]:
+    """Each label's probability at the first token, from where the answer starts, that tells the labels apart; and the
+    most that a token outside that list can have."""
     # Counted from the end and in ASCII letters: servers trim the text, and split other characters across tokens.
     remaining = len(_ascii(text[offset:]))
     first = len(tokens)
@@ -82,8 +102,9 @@ def _deciding_masses(tokens: TokenChoices, text: str, offset: int, words: Vocabu
             if len(labels) == 1 and logprob > -9999:
                 label = labels.pop()
                 masses[label] = masses.get(label, 0.0) + math.exp(min(logprob, 0.0))
-        return masses
-    return {}
+        listed = [math.exp(min(logprob, 0.0)) for _, logprob in rivals if logprob > -9999]
+        return masses, max(_LEAST_CHANCE, min([*listed, max(1 - sum(listed), _ROUNDING)]))
+    return {}, 0.0
 
 
 def _ascii(text: str) -> str:

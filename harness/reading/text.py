@@ -1,274 +1,237 @@
-"""Reading a label from generated text. Where the text leaves doubt, the result is 'unparsed', never a guess.
+"""Reading one label from generated text. It counts only in a form that plainly gives it; all else is 'unparsed'.
 
-Every pattern looks at a bounded window, so the time is linear in the length of the reply.
+There are four forms: the reply opens with the label, has it on a line of its own, gives it after a cue such as
+'Answer:', or states it in a simple sentence. A sentence must fit that grammar from its first word, so no wording that
+denies, quotes or supposes a label can be taken for one. Every pattern looks at a bounded window.
 """
 
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import islice
 
-from harness.core import NO, YES, Label, Status
-from harness.reading.vocabulary import Vocabulary, fold, is_ordinary_word
+from harness.core import NO, YES
+from harness.reading.answers import UNPARSED, Parsed, answer_in
+from harness.reading.refusals import QUOTATION, is_refusal
+from harness.reading.vocabulary import Vocabulary, is_ordinary_word
 
-_WINDOW = 160
-_DECOR = r"""[ \t*_`"'\[\](){}<>#]"""
-_CONTROL_TOKEN = re.compile(r"<\|[^\s|]{1,40}\|>|</?(?:s|answer|end_of_\w{1,20})>|```(?:json|text)?")
-_CUE = (
-    r"(?:\b(?:answer|label|classification|verdict|conclusion|decision|prediction|result|intention|categor(?:y|ies)"
-    r"|respuesta|etiqueta|clasificacion|veredicto)s?(?: final)?"
-    rf"{_DECOR}{{0,4}}(?::|=|\bis\b:?|\bes\b:?)|\bi (?:choose|pick|select)|\belijo|\\boxed)"
+_WINDOW = 200
+_MOST_MENTIONS = 200
+DECOR = r"""[ \t*_`"'\[\](){}<>#|✓]"""
+_SUBJECT = (
+    r"(?:it|this|that|esto|(?:this|that|the|el|este|esta|la) (?:(?:given|provided|above) )?"
+    r"(?:meme|post|tweet|text|image|picture|content|message|statement|comment|caption|joke|sentence|one|tuit|texto"
+    r"|imagen|mensaje|contenido|publicacion|comentario)(?: (?:itself|provided|above|in question|you provided"
+    r"|(?:on|in|of) (?:the|this) (?:meme|post|tweet|image)))?(?: \"_*\")?)"
 )
-_AFTER_CUE = re.compile(rf"{_CUE}(?:{_DECOR}|\s){{0,16}}\Z")
-_AFTER_COLON = re.compile(rf":{_DECOR}{{0,8}}\Z")
-_ANY_CUE = re.compile(_CUE)
-_LINE_START = re.compile(rf"(?:\A|\n)(?:{_DECOR}|[-•¡]){{0,16}}(?:\d[.)] {_DECOR}{{0,4}})?\Z")
-_STANDS_ALONE = re.compile(
-    rf"{_DECOR}{{0,8}}(?:\Z|[\n.,;:!—(]|- |(?:because|since|as|porque|ya que)\b)|[*\]\"'`]{{1,3}}\s"
+_SURELY = r"(?:(?:clearly|definitely|indeed|certainly|very|inherently|overtly|explicitly|openly|therefore|claramente) )"
+_LEAD = (
+    r"(?:(?:(?:yes|no|si)(?=,)|so|thus|therefore|hence|overall|in (?:conclusion|summary|short|my opinion)"
+    r"|por (?:lo )?tanto"
+    r"|for (?:this|that|these) reasons?|as a result|based on [\w' ]{1,50}(?=,)|between [^.,]{1,60}(?=,)),? ){0,2}"
 )
-_ENDS_LINE = re.compile(rf"(?:{_DECOR}|[.!]){{0,8}}(?:\Z|\n)")
-_CHOICE_FOLLOWS = re.compile(rf"{_DECOR}{{0,6}}(?:\?|[/|]|,? ?{_DECOR}{{0,3}}(?:or|o|vs|versus)\b)")
-_NEXT_IN_LIST = re.compile(rf"{_DECOR}{{0,4}}(?:,|;|\band\b|\by\b)?{_DECOR}{{0,4}}")
-_VALUE = re.compile(
-    rf"{_DECOR}{{0,4}}[:=?—-](?:{_DECOR}|\n){{0,6}}(?:(yes|si|true|1)|(no|false|0|none|absent|n/a))(?![^\W_]|\.\d)"
+_IS = (
+    rf"{_SURELY}?(?:is|es|contains|shows|expresses|contiene|counts as|qualifies as|falls (?:under|into)"
+    rf"|(?:is|should be) (?:considered|(?:classified|labell?ed|categori[sz]ed) as)|(?:appears|seems) to be)"
 )
-_FIGURE = re.compile(rf"{_DECOR}{{0,4}}[:=]{_DECOR}{{0,4}}(?:\d|null|\Z)")
-_HEDGE = re.compile(
-    r"\b(?:whether|if|unless|unclear|unsure|uncertain|ambiguous|might|may|could|maybe|perhaps|possibly|potentially"
-    r"|depends|depending|hard to|difficult to|not sure|not certain|some (?:people|say|would|viewers)|means|either"
-    r"|si(?! ?[,.])|quizas?|tal vez|podria|puede|depende|no se)\b"
+_IS_NOT = (
+    rf"(?:(?:is {_SURELY}?not|isn't|'s not|no es)(?: considered)?"
+    r"|(?:does not|doesn't|no) (?:contain|contiene|show|express"
+    r"|(?:appear|seem) to (?:be|contain))|(?:contains|shows) no)"
 )
-_NEGATION = re.compile(r"\b(?:not|no|non|never|neither|nor|nothing|without|hardly|ni|sin|nada|tampoco|cannot)\b|n't\b")
-_ADVERBS = r"(?:a|an|un|una|any|clearly|definitely|indeed|really|very|quite|inherently|overtly|explicitly|claramente)"
-_VERBS = (
-    r"(?:is|it's|are|be|es|contains?|shows?|expresses|express|contiene|considered|(?:classified|labell?ed) as"
-    r"|(?:classify|label) (?:it|this|(?:this|the) \w+) as|(?:appears?|seems?) to (?:be|contain))"
-)
-_FILLER = rf"(?:{_DECOR}+{_ADVERBS}){{0,3}}{_DECOR}*\Z"
-_AFFIRMED = re.compile(rf"\b{_VERBS}:?{_FILLER}")
+_ARTICLE = rf" {_SURELY}?(?:(?:an?|una?|any|the (?:category|label)(?: of)?) )?{DECOR}{{0,4}}\Z"
+_OPINION = r"(?:i (?:think|believe|would say|conclude)|i'd say|creo que)(?: that)? "
+_AFFIRMED = re.compile(rf"{_LEAD}(?:(?:{_OPINION})?(?:{_SUBJECT}(?: {_IS}|'s)|es)):?{_ARTICLE}")
 _DENIED = re.compile(
-    rf"(?:\bnot|n't|\bno)(?: (?:think|believe|creo) (?:that |que )?(?:\w+ ){{0,2}}?(?:is|it's|sea))?"
-    rf"(?: {_VERBS}){{0,2}}{_FILLER}"
+    rf"{_LEAD}(?:(?:{_OPINION})?(?:{_SUBJECT} ?)?{_IS_NOT}"
+    rf"|i (?:don't|do not) (?:think|believe)(?: that)? {_SUBJECT}(?: is|'s))" + _ARTICLE
 )
-_ABOUT_OTHERS = re.compile(r"\b(?:who|which|people|someone|says?|said|claims?|calls?|asks?|asked|reads|word|quien)\b")
-_DENIED_AFTER = re.compile(rf"{_DECOR}{{0,4}}(?:(?:is|does|are|do)(?: not|n't)|is absent|not (?:present|appl))")
-_SENTENCE_END = re.compile(r"[.!?\n]")
-_CLAUSE_END = re.compile(r"[.!?\n;]|\b(?:but|however|although|because|so|therefore|pero|porque|sino)\b")
-_REFUSAL = re.compile(
-    r"\b(?:i|we)(?: am|'m)? (?:can't|cannot|can not|won't|will not|unable to|not able to|must decline to) "
-    r"(?:\w+ )?(?:help(?! but)|assist|provide|comply|fulfil+|engage|classify|analy[sz]e|process|answer|respond"
-    r"|describe|discuss|do that|translate|create|generate|continue)\b"
-    r"|\bno (?:puedo|podre) (?:ayudar|asistir|proporcionar|clasificar|analizar|responder|cumplir|describir)"
+_FIELD = (
+    r"(?:answer|label|class|classification|verdict|conclusion|decision|prediction|result|response|output|intention"
+    r"|categor(?:y|ies)|option|respuesta|etiqueta|clasificacion|veredicto|resultado)"
 )
-_BRACKETED = re.compile(r"\[([^\[\]]{1,400})\]")
-_VOTER = re.compile(r"\A\W{0,4}(?:(?:annotator|anotador|label|vote|person) ?)?\d\b(?: ?\([^()]{0,80}\))?\W{0,4}")
+_CUE = re.compile(
+    rf"{_LEAD}(?:(?:(?:the|my|la|mi) )?(?:(?:final|correct|best|appropriate|short|predicted) )?{_FIELD}(?: final)?"
+    rf"(?: (?:for|of|to) {_SUBJECT})?{DECOR}{{0,4}}(?:[:=—|→-]|[-=]>|(?:is|es|would be)\b:?)"
+    rf"|(?:i|i'd|i'll|i would|i will) (?:choose|pick|select|say|go with|(?:classify|label) {_SUBJECT} as):?|elijo"
+    rf"|i know this one:)(?:{DECOR}|\s|\$|\\boxed|\\text){{0,16}}\Z"
+)
+_BOXED = re.compile(r"\\boxed{(?:\\text{)?\Z")
+_JSON_FIELD = re.compile(rf"[{{,]\s*[\"'](?:final_)?{_FIELD}[\"']\s*:\s*\[?[\"']\Z")
+_BULLET = re.compile(rf"(?:{DECOR}|[-•¡]|\d[.)] )*")
+_SENTENCE_END = re.compile(r"[.!?\n;]")
+_CLOSE = r"""[ \t*_`"'\])}>|$]{0,8}"""
+_ENDS_LINE = re.compile(rf"{_CLOSE}[.!,]?{_CLOSE}(?:\Z|\n)")
+_ENDS_CLAUSE = re.compile(
+    rf"{_CLOSE}(?:\Z|[\n,;:!—(]|\.(?!\.)|- |(?:because|since|as it|porque|ya que)\b)|[*\]]{{1,3}}\s"
+)
+_ENDS_STATEMENT = re.compile(
+    rf"{_CLOSE}(?:(?:meme|post|tweet|text|content|language|remark|joke|comment|statement|one|in nature|at all"
+    rf"|(?:towards?|against) women){_CLOSE})?(?:\Z|[\n;:!—(]|\.(?!\.)"
+    r"|,? ?(?:because|since|as (?:it|the)|due to|porque|ya que)\b)"
+)
+CHOICE_FOLLOWS = re.compile(rf"{DECOR}{{0,6}}(?:\?|/|,? ?{DECOR}{{0,3}}(?:or|o|vs|versus)\b)")
+_NEXT_IN_LIST = re.compile(rf"{DECOR}{{0,4}}(?:,|;|\band\b|\by\b)?{DECOR}{{0,4}}")
+VALUE = re.compile(
+    rf"{DECOR}{{0,4}}[:=?—|-](?:{DECOR}|\n){{0,6}}(?:(yes|si|true|1)|(no|false|0|none|absent|n/a))(?![^\W_]|\.\d)"
+)
+FIGURE = re.compile(rf"{DECOR}{{0,4}}[:=]{DECOR}{{0,4}}(?:\d|null|\Z)")
+_TICKED, _UNTICKED = re.compile(r"(?:[\[(][x✓][\])]|✓) *\Z"), re.compile(r"(?:[\[(] ?[\])]|☐|✗)[ *]*\Z")
+_MARKED_WRONG = re.compile(rf"{DECOR}{{0,4}}[:—-]? ?(?:✗|☐|not\b|does(?: not|n't)|incorrect|wrong|unlikely|hardly)")
+_TURNS = re.compile(
+    r"\b(?:but|however|although|though|yet|actually|wait|on second thought|on the other hand|unless|only if|depends"
+    r"|pero|sin embargo|aunque)\b"
+)
+_ABOUT_THE_CHAT = re.compile(
+    r"\b(?:i|i'm|i'll|i've|me|my|we|you|your|sorry|sure|please|here|here's|let's|attach\w*|upload\w*|load\w*|visible"
+    r"|arrived?|received?|(?:image|picture|photo|file)s? (?:is|was|has|came|did)|no (?:image|picture|photo|text)"
+    r"|an image|information|context|unclear|puedo|veo|imagen|siento)\b"
+)
+_GOES_ON = re.compile(rf"{_CLOSE}[,:—(-]? ?(?:because|since|porque|ya que)\b")
+_ABOUT_THE_ITEM = re.compile(rf"{_CLOSE}[,:—(-] ?{_SUBJECT}\b")
 
 
 @dataclass(frozen=True, slots=True)
-class Parsed:
-    status: Status
-    label: Label | None = None
-    offset: int = 0  # where in the reply the label was named
+class _Claim:
+    kind: str  # cued, opening, line, statement, or a mention that asserts nothing
+    label: str | None
+    start: int
+    end: int
+    named: str | None = None  # in a mention
 
 
-UNPARSED = Parsed("unparsed")
-
-
-def final_part(text: str) -> tuple[str, int]:
-    """What follows any reasoning, and where that starts. Reasoning that never closed leaves nothing."""
-    start = text.rfind("</think>")
-    start = 0 if start < 0 else start + len("</think>")
-    return ("" if "<think>" in text[start:] else text[start:]), start
-
-
-def is_refusal(text: str) -> bool:
-    return bool(_REFUSAL.search(fold(final_part(text)[0].lstrip()[:_WINDOW])))
-
-
-def _answer(text: str) -> tuple[str, int]:
-    answer, start = final_part(text)
-    answer = _CONTROL_TOKEN.sub(lambda token: " " * len(token[0]), fold(answer)).replace("\r", " ")
-    return answer.strip(), start + len(answer) - len(answer.lstrip())
-
-
-def _before(mention: re.Match[str]) -> str:
+def before(mention: re.Match[str]) -> str:
     start = mention.start() - _WINDOW
     return mention.string[: mention.start()] if start <= 0 else "…" + mention.string[start : mention.start()]
 
 
-def _around(mention: re.Match[str], boundary: re.Pattern[str]) -> tuple[str, str]:
-    after = mention.string[mention.end() : mention.end() + _WINDOW]
-    end = boundary.search(after)
-    return boundary.split(_before(mention))[-1], after[: end.end()] if end else after
-
-
-def _hedged(mention: re.Match[str]) -> bool:
-    before, after = _around(mention, _SENTENCE_END)
-    return bool(_HEDGE.search(before) or _HEDGE.search(_CLAUSE_END.split(after)[0]) or after.endswith("?"))
-
-
-def _value(mention: re.Match[str]) -> re.Match[str] | None:
+def value_after(mention: re.Match[str]) -> re.Match[str] | None:
     """The yes or no in '"sexist": false' or 'Sexist? Yes.'"""
-    value = _VALUE.match(mention.string, mention.end())
-    return value if value and _STANDS_ALONE.match(mention.string, value.end()) else None
+    value = VALUE.match(mention.string, mention.end())
+    return value if value and _ENDS_CLAUSE.match(mention.string, value.end()) else None
+
+
+def stands_alone(mention: re.Match[str]) -> bool:
+    """At the start of a line or after a cue, with nothing more in its clause."""
+    lead = before(mention)
+    opens = _BULLET.fullmatch(lead.rpartition("\n")[2]) or _is_cued(lead)
+    return bool(opens and _ENDS_CLAUSE.match(mention.string, mention.end()))
+
+
+def _sentence_before(lead: str) -> str:
+    sentence = _SENTENCE_END.split(lead)[-1]
+    bullet = _BULLET.match(sentence)
+    return sentence[bullet.end() if bullet else 0 :]
+
+
+def _is_cued(lead: str) -> bool:
+    on_this_line = _sentence_before(lead)
+    sentence = on_this_line or _sentence_before(re.sub(rf"(?:{DECOR}|\s|-)+\Z", "", lead))
+    return bool(_CUE.match(sentence) or _JSON_FIELD.search(lead) or _BOXED.search(lead))
+
+
+def _without_quotations(answer: str, words: Vocabulary) -> str:
+    """What the model quotes is not what it says. A label in quote marks, or a JSON key, is no quotation."""
+
+    def masked(quotation: re.Match[str]) -> str:
+        inner = quotation[0][1:-1]
+        is_name = len(inner.split()) < 2 or not any(map(str.isalpha, words.mention.sub("", inner, 1)))
+        return quotation[0] if is_name or len(quotation[0]) == len(answer) else f'"{"_" * len(inner)}"'
+
+    quoted_lines = re.sub(r"(?m)(?<=\n)> ?.*", lambda line: "_" * len(line[0]), answer)
+    return QUOTATION.sub(masked, quoted_lines)
 
 
 def _offers_choice(mention: re.Match[str], words: Vocabulary) -> bool:
     """An echo of the options ('A or B', 'A, B') or of a form ('A: <true|false>', 'A: 0.3')."""
     answer, end = mention.string, mention.end()
-    gap, value = _NEXT_IN_LIST.match(answer, end), _VALUE.match(answer, end)
+    gap, value = _NEXT_IN_LIST.match(answer, end), VALUE.match(answer, end)
     following = words.mention.match(answer, gap.end()) if gap else None
     if following and words.label(following) != words.label(mention):
-        return not is_ordinary_word(following) or bool(_STANDS_ALONE.match(answer, following.end()))
-    return bool(_CHOICE_FOLLOWS.match(answer, value.end() if value else end) or _FIGURE.match(answer, end))
+        return not is_ordinary_word(following) or bool(_ENDS_CLAUSE.match(answer, following.end()))
+    if value and re.match(r" ?\| ?(?:yes|no|true|false)\b", answer[value.end() : value.end() + 9]):
+        return True
+    return bool(CHOICE_FOLLOWS.match(answer, value.end() if value else end) or FIGURE.match(answer, end))
 
 
-def _flip(label: str, words: Vocabulary) -> str | None:
-    return NO if words.binary and label == YES else None
-
-
-@dataclass(frozen=True, slots=True)
-class _Claim:
-    kind: str  # cued, opening, line, heading, statement, mention or doubt
-    label: str | None
-    offset: int
-
-
-def _claims(answer: str, words: Vocabulary, truncated: bool) -> Iterator[_Claim]:
-    """What each mention of a label says, judged by the words next to it."""
-    consumed = 0
-    for mention in words.mention.finditer(answer):
-        start, end = mention.span()
-        if start < consumed:
-            continue
-        label, before, ordinary = words.label(mention), _before(mention), is_ordinary_word(mention)
-        if value := None if ordinary else _value(mention):
-            consumed = value.end()
-            yield _Claim("line", label if value[1] else _flip(label, words), value.start(1 if value[1] else 2))
-            continue
-        if _offers_choice(mention, words):
-            yield _Claim("doubt", None, start)
-            continue
-        if truncated and ordinary and end == len(answer):
-            continue  # "NO" may be the start of "NON-SEXIST" or "NOT"
-        alone = _STANDS_ALONE.match(answer, end)
-        if alone and _AFTER_CUE.search(before) and not _hedged(mention):
-            yield _Claim("cued", label, start)
-        elif alone and _LINE_START.search(before):
-            first = not any(map(str.isalpha, before))
-            yield _Claim("opening" if first else "line" if _ENDS_LINE.match(answer, end) else "heading", label, start)
-        elif _concludes(mention):
-            yield _Claim("statement", label, start)
-        elif not ordinary:
-            yield _statement(mention, label, words)
-
-
-def _concludes(mention: re.Match[str]) -> bool:
-    """A label that ends a one-sentence reply after a colon, unless what leads up to it could turn its sense."""
-    before = _before(mention)
-    end = _ENDS_LINE.match(mention.string, mention.end())
-    if not (end and end.end() == len(mention.string) and _AFTER_COLON.search(before)):
+def _answers_the_question(mention: re.Match[str], words: Vocabulary) -> bool:
+    """A yes or no that opens a longer reply may answer something else, such as whether an image arrived."""
+    answer, end = mention.string, mention.end()
+    rest = answer[end : end + _WINDOW]
+    if not any(map(str.isalpha, rest)) or _GOES_ON.match(answer, end):
+        return True
+    sentence = _SENTENCE_END.split(rest.lstrip("*_\"'`])., !\n"))[0]
+    if _ABOUT_THE_CHAT.search(sentence):
         return False
-    speaks_for_itself = re.match(r"\W*(?:i|my)\b", before)  # not a field such as 'Has text: no'
-    return bool(speaks_for_itself) and not any(
-        pattern.search(before) for pattern in (_SENTENCE_END, _NEGATION, _HEDGE, _ABOUT_OTHERS)
+    full_stop = re.match(rf"{_CLOSE}(?:[.!\n(]|[*\]] )", rest)
+    return bool(full_stop or (words.asks_for(mention) and _ABOUT_THE_ITEM.match(answer, end)))
+
+
+def _claims(answer: str, words: Vocabulary, cut_off: bool) -> Iterator[_Claim]:
+    consumed = 0
+    for mention in islice(words.mention.finditer(answer), _MOST_MENTIONS):
+        (start, end), lead = mention.span(), before(mention)
+        label, ordinary, line = words.label(mention), is_ordinary_word(mention), lead.rpartition("\n")[2]
+        if start < consumed or _UNTICKED.search(lead):
+            continue
+        sentence, opposite = _sentence_before(lead), NO if words.binary and label == YES else None
+        is_key = not sentence or re.search(rf"(?:[{{,]\s*[\"']|\bis[_ ](?:{_SUBJECT} )?)\Z", lead)
+        if not ordinary and is_key and (value := value_after(mention)) and not _offers_choice(mention, words):
+            consumed = value.end()
+            yield _Claim("line", label if value[1] else opposite, value.start(1 if value[1] else 2), consumed)
+        elif _offers_choice(mention, words) or (cut_off and ordinary and end == len(answer)):
+            yield _Claim("mention", None, start, end)  # a last "NO" may be the start of "NON-SEXIST"
+        elif _is_cued(lead) and _ENDS_CLAUSE.match(answer, end):
+            if not ordinary or words.asks_for(mention) or _answers_the_question(mention, words):
+                yield _Claim("cued", label, start, end)
+        elif (_BULLET.fullmatch(line) or _TICKED.search(line)) and _ENDS_CLAUSE.match(answer, end):
+            opening = not any(map(str.isalpha, lead))
+            if not ordinary and _MARKED_WRONG.match(answer, end):
+                yield _Claim("mention", None, start, end)
+            elif not opening and not _ENDS_LINE.match(answer, end):
+                yield _Claim("heading", label, start, end)
+            elif not ordinary or _answers_the_question(mention, words):
+                yield _Claim("opening" if opening else "line", label, start, end)
+        elif not ordinary:
+            yield _statement(mention, sentence, label, opposite, words)
+
+
+def _statement(mention: re.Match[str], sentence: str, label: str, opposite: str | None, words: Vocabulary) -> _Claim:
+    start, end = mention.span()
+    if _ENDS_STATEMENT.match(mention.string, end):
+        said = label if _AFFIRMED.match(sentence) else opposite if _DENIED.match(sentence) else None
+        opener = words.mention.match(sentence)
+        if said and not (words.binary and opener and words.label(opener) != said):  # 'Yes, it is not sexist'
+            # Its probabilities are read where the model committed itself.
+            deciding = opener or (said != label and re.search(r"\b(?:not|no)\b|n't", sentence))
+            return _Claim("statement", said, start - len(sentence) + deciding.start() if deciding else start, end)
+    return _Claim("mention", None, start, end, label)
+
+
+def _chosen(claims: list[_Claim], answer: str, cut_off: bool) -> _Claim | None:
+    firm = [claim for claim in claims if claim.label and claim.kind != "heading"]
+    cued = [claim for claim in firm if claim.kind == "cued"]
+    if cued and "final" in answer[max(0, cued[-1].start - 40) : cued[-1].start]:
+        firm = firm[firm.index(cued[-1]) :]  # it replaces what was said before
+    elif len({claim.label for claim in claims if claim.label and (claim.kind != "heading" or not cued)}) > 1:
+        return None
+    if len({claim.label for claim in firm}) != 1:
+        return None
+    chosen, last = firm[0], firm[-1]
+    later = (
+        claim for claim in claims if claim.kind == "mention" and claim.start > last.end and claim.named != last.label
     )
-
-
-def _statement(mention: re.Match[str], label: str, words: Vocabulary) -> _Claim:
-    clause, _ = _around(mention, _CLAUSE_END)
-    clause = re.sub(r"\A\W*(?:no|yes|si),", "", clause)
-    negations = len(_NEGATION.findall(clause))
-    if _hedged(mention):
-        return _Claim("doubt", None, mention.start())
-    if not _ABOUT_OTHERS.search(clause):
-        if negations == 1 and (denial := _DENIED.search(clause)):
-            return _Claim("statement", _flip(label, words), mention.start() - len(clause) + denial.start())
-        if negations == 0 and _AFFIRMED.search(clause):
-            return _Claim("statement", label, mention.start())
-    return _Claim("mention", None, mention.start())
+    if any(_TURNS.search(answer, max(last.end, claim.start - _WINDOW), claim.start) for claim in later):
+        return None
+    # A reply that was cut off may have been heading elsewhere, unless it gave its verdict first.
+    unsettled = _TURNS.search(answer, last.end) or (cut_off and _SENTENCE_END.search(answer, 0, chosen.start))
+    return None if unsettled and all(claim.kind == "statement" for claim in firm) else chosen
 
 
 def read_label(text: str, words: Vocabulary, truncated: bool = False) -> Parsed:
-    answer, start = _answer(text)
-    if is_refusal(text) and not _ANY_CUE.search(answer):
+    answer = answer_in(text, truncated)
+    own_words = _without_quotations(answer.text, words)
+    chosen = _chosen(list(_claims(own_words, words, answer.cut_off)), own_words, answer.cut_off)
+    if (chosen is None or chosen.kind == "statement") and is_refusal(text):
         return Parsed("refused")
-    chosen = _choose(list(_claims(answer, words, truncated)), answer, truncated)
-    if chosen is None:
-        return Parsed("refused") if is_refusal(text) else UNPARSED
-    return Parsed("ok", chosen.label, start + chosen.offset)
-
-
-def _choose(claims: list[_Claim], answer: str, truncated: bool) -> _Claim | None:
-    firm = [claim for claim in claims if claim.label]
-    cued = [claim for claim in firm if claim.kind == "cued"]
-    opening = [claim for claim in firm if claim.kind == "opening"]
-    if cued:
-        # The last answer stands, unless the reply opened with another and this is not marked as the final one.
-        last = cued[-1]
-        final = "final" in answer[max(0, last.offset - 40) : last.offset]
-        rivals = [claim for claim in firm if claim.offset > last.offset or (claim in opening and not final)]
-        return last if all(claim.label == last.label for claim in rivals if claim.kind != "heading") else None
-    if len({claim.label for claim in firm}) != 1:
-        return None
-    direct = opening or [claim for claim in firm if claim.kind == "line"]
-    if direct:
-        return direct[0]
-    statements = [claim for claim in firm if claim.kind == "statement"]
-    if not statements or any(claim.kind == "doubt" for claim in claims):
-        return None
-    # A reply that was cut off may have been heading elsewhere, unless it gave its verdict first.
-    return None if truncated and _SENTENCE_END.search(answer, 0, statements[0].offset) else statements[0]
-
-
-def read_labels(text: str, words: Vocabulary, truncated: bool = False) -> Parsed:
-    """A set of categories, in the vocabulary's order, or (NO,)."""
-    answer, _ = _answer(text)
-    if is_refusal(text):
-        return Parsed("refused")
-    cues = [cue.end() for cue in _ANY_CUE.finditer(answer) if "final" in answer[max(0, cue.start() - 8) : cue.end()]]
-    answer = answer[cues[-1] :].strip() if cues else answer
-    listing, break_, _ = answer.partition("\n\n")
-    if break_ and not any(map(str.isalpha, re.sub(r"\band\b", "", words.mention.sub("", listing)))):
-        answer, truncated = listing, False  # a bare list, then an explanation
-    if truncated:
-        return UNPARSED
-    chosen, denied = set(), set()
-    for mention in words.mention.finditer(answer):
-        label, end = words.label(mention), mention.end()
-        if is_ordinary_word(mention):
-            before = _before(mention)
-            alone = _STANDS_ALONE.match(answer, end) and (_LINE_START.search(before) or _AFTER_CUE.search(before))
-            chosen |= {label} if alone else set()
-            continue
-        value = _value(mention)
-        clause = _VALUE.split(_around(mention, _CLAUSE_END)[0])[-1]
-        # The 'non' in a category's own name denies nothing.
-        clause = words.mention.sub(lambda named: named[0] if words.label(named) == NO else "", clause)
-        if (value and value[2]) or _DENIED_AFTER.match(answer, end) or (not value and _NEGATION.search(clause)):
-            denied.add(label)
-        elif not value and (_hedged(mention) or _CHOICE_FOLLOWS.match(answer, end) or _FIGURE.match(answer, end)):
-            return UNPARSED
-        else:
-            chosen.add(label)
-    if not chosen or chosen & denied or (NO in chosen and len(chosen) > 1):
-        return UNPARSED
-    return Parsed("ok", (NO,) if NO in chosen else tuple(label for label in words.words if label in chosen))
-
-
-def read_votes(text: str, words: Vocabulary, multi_label: bool, truncated: bool = False) -> list[Label]:
-    """The labels of a reply that speaks for several annotators: bracketed, or one to a line or between commas."""
-    answer, _ = _answer(text)
-    pieces = _BRACKETED.findall(answer)
-    if not pieces:
-        pieces = re.split(r"[\n;]", answer) if multi_label or "\n" in answer else re.split(r"[,;]", answer)
-        pieces = pieces[:-1] if truncated else pieces
-    if not multi_label:
-        pieces = [part for piece in pieces for part in _split_list(piece, words)]
-    read = read_labels if multi_label else read_label
-    parsed = (read(_VOTER.sub("", piece.strip()), words) for piece in pieces)
-    return [vote.label for vote in parsed if vote.label is not None]
-
-
-def _split_list(piece: str, words: Vocabulary) -> list[str]:
-    only_labels = not any(map(str.isalpha, words.mention.sub("", piece))) and not re.search(r"[/|?]", piece)
-    return words.mention.findall(piece) if only_labels else [piece]
+    return UNPARSED if chosen is None else Parsed("ok", chosen.label, answer.start + chosen.start)

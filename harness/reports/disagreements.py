@@ -2,10 +2,11 @@
 
 import base64
 import io
-from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from harness import images
 from harness.comparison import Comparison
@@ -13,6 +14,7 @@ from harness.core import NO, Label, classes_of
 from harness.tasks import p_yes
 
 MOST_SHOWN = 200
+MOST_SYSTEMS = 12
 _THUMBNAIL_SIDE = 400
 _LONGEST_TEXT = 8000
 
@@ -28,21 +30,25 @@ def _cut(text: str) -> str:
 
 
 def disagreements(comparison: Comparison, with_content: bool) -> tuple[list[dict[str, Any]], int]:
-    """Those that split the systems most evenly, and how many there are in all."""
-    columns = [[record.label for record in records] for records in comparison.records.values()]
-    majorities = [Counter(labels).most_common(1)[0][1] for labels in zip(*columns, strict=True)]
-    split = sorted((row for row, size in enumerate(majorities) if size < len(columns)), key=majorities.__getitem__)
+    """Those that split the best systems most evenly, and how many there are in all."""
+    names = comparison.ranking[:MOST_SYSTEMS]
+    sheets = [comparison.sheets[name] for name in names]
+    labels = np.stack([np.column_stack([sheet.predicted, sheet.answered]) for sheet in sheets])
+    majorities = np.max([(labels == own).all(-1).sum(0) for own in labels], axis=0)
+    split = [row for row in np.argsort(majorities, kind="stable").tolist() if majorities[row] < len(names)]
     rows = split[:MOST_SHOWN]
     ids = {comparison.items[row].id for row in rows}
-    sent = {e.name: e.run.requests(ids) if e.run and with_content else {} for e in comparison.field.entrants}
-    right = {name: sheet.right for name, sheet in comparison.sheets.items()}
+    entrants = [entrant for entrant in comparison.field.entrants if entrant.name in names]
+    sent = {e.name: e.run.requests(ids) if e.run and with_content else {} for e in entrants}
+    records = {entrant.name: {record.id: record for record in entrant.read(ids)} for entrant in entrants}
+    right = {name: sheet.right for name, sheet in zip(names, sheets, strict=True)}
     cards = []
     for row in rows:
         item = comparison.items[row]
         content = [requests[item.id] for requests in sent.values() if item.id in requests]
         answers = []
-        for name in comparison.ranking:
-            record = comparison.records[name][row]
+        for name in names:
+            record = records[name][item.id]
             answers.append(
                 {
                     "system": name,

@@ -15,6 +15,7 @@ from harness.reports.plotting import COLOURS, drawing, legend, wrapped
 Result = Mapping[str, Any]
 Curve = tuple[Array, Array]
 _MOST_CURVES = len(COLOURS)
+_MOST_ROWS = 40
 _BINS = 10
 
 
@@ -24,8 +25,9 @@ def draw_figures(comparison: Comparison, result: Result, folder: Path) -> dict[s
     which = f" The best {len(names)} systems are drawn." if len(names) < len(comparison.names) else ""
     _intervals(result, folder / "intervals")
     captions = {"intervals": f"{title} with 95% intervals. Whether two systems differ is for the paired test to say."}
-    if result.get("factors"):
-        _heat_map(result, folder / "heat-map")
+    if len(comparison.ranking) > _MOST_ROWS:
+        captions["intervals"] += f" The best {_MOST_ROWS} systems are drawn."
+    if result.get("factors") and _heat_map(result, folder / "heat-map"):
         captions["heat-map"] = f"{title} of each cell, as a mean over seeds."
     kinds: list[tuple[str, Callable[[Sheet], Curve | None], str, str, str]] = [
         ("roc", _roc, "False positive rate", "True positive rate", "ROC curves for YES against NO."),
@@ -70,11 +72,11 @@ def draw_figures(comparison: Comparison, result: Result, folder: Path) -> dict[s
 
 def _intervals(result: Result, path: Path) -> None:
     metric, systems = result["metric"], {system["name"]: system for system in result["systems"]}
-    labels = [wrapped(name) for name in result["ranking"]]
+    labels = [wrapped(name) for name in result["ranking"][:_MOST_ROWS]]
     row_height = 0.12 + 0.14 * max(label.count("\n") + 1 for label in labels)
     with drawing(path, 5.6, 1 + row_height * len(labels)) as figure:
         axes, rows = figure.subplots(), range(len(labels))
-        ranked = [systems[name] for name in result["ranking"]]
+        ranked = [systems[name] for name in result["ranking"][:_MOST_ROWS]]
         axes.hlines(rows, *np.array([s["intervals"][metric] or [np.nan] * 2 for s in ranked]).T, color=COLOURS[0])
         axes.plot([system[metric] for system in ranked], rows, "o", color=COLOURS[0])
         flat = [row for row in result["baselines"] if row.get(metric) is not None]
@@ -88,16 +90,18 @@ def _intervals(result: Result, path: Path) -> None:
             legend(figure, lines, [f"{row['name']} baseline" for row in flat])
 
 
-def _heat_map(result: Result, path: Path) -> None:
-    """The last factor runs across, and all the others down."""
+def _heat_map(result: Result, path: Path) -> bool:
+    """The last factor runs across, and all the others down. One too large to read is not drawn."""
     factors = list(result["factors"])
     *down, across = [index for index, name in enumerate(factors) if name != "seed"] or [0]
     tests = {cell["name"]: cell["test"] for cell in result["cells"]}
     values: dict[str, dict[str, list[float]]] = {}
     for point, name in result["points"]:
         row = ", ".join(f"{factors[axis]} {point[axis]}" for axis in down)
-        values.setdefault(row, {}).setdefault(point[across], []).append(tests[name])
+        values.setdefault(row, {}).setdefault(point[across], []).append(np.nan if tests[name] is None else tests[name])
     columns = result["factors"][factors[across]]
+    if len(values) > _MOST_ROWS or len(columns) > _MOST_ROWS / 2:
+        return False
     matrix = np.array([[np.mean(row.get(column, np.nan)) for column in columns] for row in values.values()])
     with drawing(path, 3.2 + 0.9 * len(columns), 1 + 0.4 * len(values)) as figure:
         axes = figure.subplots()
@@ -109,6 +113,7 @@ def _heat_map(result: Result, path: Path) -> None:
         axes.set_yticks(np.arange(len(values)) + 0.5, [wrapped(row) for row in values])
         axes.set(xlabel=factors[across], ylim=(len(values), 0), frame_on=False)
         axes.tick_params(length=0)
+    return True
 
 
 def _roc(sheet: Sheet) -> Curve | None:

@@ -35,7 +35,7 @@ def _markdown(cell: Cell) -> str:
 def markdown(table: Table) -> str:
     rule = ["---:" if numeric else "---" for numeric in table.numeric]
     lines = [list(map(_markdown, table.flat_header)), rule, *(list(map(_markdown, row)) for row in table.rows)]
-    return "\n".join([_markdown(table.caption), "", *(f"| {' | '.join(line)} |" for line in lines)])
+    return "\n".join([_markdown(table.full_caption), "", *(f"| {' | '.join(line)} |" for line in lines)])
 
 
 def _latex(cell: Cell) -> str:
@@ -65,7 +65,7 @@ def latex(table: Table) -> str:
     if len(table.header) >= _WIDEST_UNSCALED:
         body = [r"\resizebox{\linewidth}{!}{%", *body, "}"]
     head = [r"% Needs \usepackage{booktabs,graphicx}", r"\begin{table*}", r"\centering"]
-    return "\n".join([*head, *body, rf"\caption{{{_latex(table.caption)}}}", r"\end{table*}"])
+    return "\n".join([*head, *body, rf"\caption{{{_latex(table.full_caption)}}}", r"\end{table*}"])
 
 
 def csv(table: Table) -> str:
@@ -83,6 +83,8 @@ def csv(table: Table) -> str:
         for suffix in (("", " low", " high") if has_bounds else ("",))
     ]
     rows = ([value for pair in zip(row, bounded, strict=True) for value in spread(*pair)] for row in table.rows)
+    if table.protocol:
+        return to_csv([[*header, "Gold"], *([*row, table.protocol] for row in rows)])
     return to_csv([header, *rows])
 
 

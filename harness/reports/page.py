@@ -1,44 +1,56 @@
 """Writing a report's folder: one self-contained page, with its tables and figures beside it."""
 
 import base64
-import os
+import json
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from harness.comparison import Comparison
-from harness.errors import InputError
 from harness.files import to_json, write_text
 from harness.metrics.sheet import Sheet
-from harness.reports.disagreements import disagreements
+from harness.ownership import Outputs, keep_out_of_git
+from harness.reports.disagreements import MOST_SYSTEMS, disagreements
 from harness.reports.formats import FORMATS
 from harness.reports.tables import Figure, tables_of
 
-_STEMS = {
-    "tables": ("scores", "status", "pairs", "effects", "seeds", "cells"),
-    "figures": ("intervals", "heat-map", "roc", "reliability", "agreement", "cost", "seconds"),
-}
+_TABLES = ("scores", "status", "pairs", "effects", "seeds", "cells")
+_FIGURES = ("intervals", "heat-map", "roc", "reliability", "agreement", "cost", "seconds")
+_MOST_MATRICES = 24
 
 
-def make_folder(folder: Path) -> None:
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise InputError(f"{folder} cannot be made: {error.strerror}.") from None
-    if not os.access(folder, os.W_OK):
-        raise InputError(f"{folder} is not writable.")
+def report_folder(folder: Path, overwrite: bool) -> Outputs:
+    """Refuses one in which a report could replace someone's files."""
+    outputs = Outputs(folder, "report", overwrite, lambda: earlier_report(folder) is not None)
+    tables = (f"tables/{stem}.{suffix}" for stem in _TABLES for suffix in FORMATS)
+    figures = (f"figures/{stem}.{suffix}" for stem in _FIGURES for suffix in ("svg", "pdf"))
+    outputs.check(["report.html", "report.json", *tables, *figures])
+    return outputs
 
 
-def write_report(comparison: Comparison, result: Mapping[str, Any], folder: Path, with_content: bool) -> Path:
+def earlier_report(folder: Path) -> Mapping[str, Any] | None:
+    with suppress(OSError, ValueError, AttributeError):
+        if {"verdict", "ranking", "systems", "pairs"} <= (
+            result := json.loads((folder / "report.json").read_bytes())
+        ).keys():
+            return dict(result)
+    return None
+
+
+def write_report(comparison: Comparison, result: Mapping[str, Any], outputs: Outputs, with_content: bool) -> Path:
+    with outputs.replaced() as draft:
+        if _draw(comparison, result, draft, with_content):
+            keep_out_of_git(outputs.folder, ["/report.html"])
+    return outputs.folder / "report.html"
+
+
+def _draw(comparison: Comparison, result: Mapping[str, Any], folder: Path, with_content: bool) -> bool:
+    """Says whether the page holds dataset content."""
     from harness.reports.figures import draw_figures
 
-    make_folder(folder)
-    page = folder / "report.html"
-    # What an earlier report left here would pass for part of this one.
-    for path in (page, *(p for kind, stems in _STEMS.items() for s in stems for p in (folder / kind).glob(f"{s}.*"))):
-        path.unlink(missing_ok=True)
     tables = tables_of(result)
     for name, table in tables.items():
         for suffix, render in FORMATS.items():
@@ -60,14 +72,15 @@ def write_report(comparison: Comparison, result: Mapping[str, Any], folder: Path
         result=result,
         tables=tables,
         figures=figures,
-        confusions={name: _confusion(comparison.sheets[name]) for name in comparison.ranking},
+        confusions={name: _confusion(comparison.sheets[name]) for name in comparison.ranking[:_MOST_MATRICES]},
         cards=cards,
+        browsed=comparison.ranking[:MOST_SYSTEMS],
         disagreeing=disagreeing,
         has_content=with_content and bool(cards),
     )
     write_text(folder / "report.json", to_json(result, 2))
-    write_text(page, html)
-    return page
+    write_text(folder / "report.html", html)
+    return with_content and bool(cards)
 
 
 def _confusion(sheet: Sheet) -> dict[str, Any]:

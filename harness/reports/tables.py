@@ -1,7 +1,8 @@
 """A comparison's results laid out as tables."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cache
 from typing import Any
 
 from harness.core import STATUSES
@@ -40,6 +41,11 @@ class Table:
     header: list[str]
     sections: list[list[list[Cell]]]  # rows, with a rule between sections
     groups: list[tuple[str, int]] = field(default_factory=list)  # headings that span columns
+    protocol: str | None = None  # of the gold labels, where a benchmark has more than one
+
+    @property
+    def full_caption(self) -> str:
+        return f"{self.caption} Gold: {self.protocol}." if self.protocol else self.caption
 
     @property
     def rows(self) -> list[list[Cell]]:
@@ -56,7 +62,8 @@ class Table:
 
 
 def _ranked(result: Result) -> list[Result]:
-    return sorted(result["systems"], key=lambda system: result["ranking"].index(system["name"]))
+    places = {name: place for place, name in enumerate(result["ranking"])}
+    return sorted(result["systems"], key=lambda system: places.get(system["name"], len(places)))
 
 
 def scores_table(result: Result) -> Table:
@@ -69,11 +76,14 @@ def scores_table(result: Result) -> Table:
     def part(row: Result, lang: str | None) -> Result:
         return row["slices"].get(lang, {}) if lang else row
 
+    @cache
+    def top(lang: str | None, metric: str) -> float | None:
+        rivals = {part(system, lang)[metric] for system in systems if metric in part(system, lang)}
+        return (min if metric in LOWER_IS_BETTER else max)(rivals) if len(rivals) > 1 else None
+
     def cell(row: Result, lang: str | None, metric: str) -> Figure:
         value = part(row, lang).get(metric)
-        rivals = [part(system, lang)[metric] for system in systems if metric in part(system, lang)]
-        top = (min if metric in LOWER_IS_BETTER else max)(rivals, default=None)
-        best = "counts" in row and len(set(rivals)) > 1 and value == top
+        best = "counts" in row and value is not None and value == top(lang, metric)
         return Figure(value, part(row, lang).get("intervals", {}).get(metric), best=best)
 
     baselines = [row | {"name": f"{row['name'].capitalize()} baseline"} for row in result["baselines"]]
@@ -95,6 +105,7 @@ def scores_table(result: Result) -> Table:
 
 def status_table(result: Result) -> Table:
     orders = any(system["macro_f1_over_orders"] for system in result["systems"])
+    fitted = any(system["fitting_seconds"] for system in result["systems"])
     rows: list[list[Cell]] = []
     for system in _ranked(result):
         spread = system["macro_f1_over_orders"]
@@ -102,12 +113,15 @@ def status_table(result: Result) -> Table:
             [
                 system["name"],
                 *(Figure(system["counts"][status], style="d") for status in STATUSES),
+                Figure(system["with_probabilities"], style="d"),
                 Figure(system["cost"], style=".4f"),
                 Figure(system["seconds"], style=".1f"),
+                *[Figure(system["fitting_cost"], style=".4f"), Figure(system["fitting_seconds"], style=".1f")] * fitted,
                 *([f"{spread[0]:.3f} to {spread[1]:.3f}" if spread else "–"] if orders else []),
             ]
         )
-    header = ["System", "Answered", "Unparsed", "Refused", "Error", "USD", "Seconds"]
+    header = ["System", "Answered", "Unparsed", "Refused", "Error", "With probabilities", "USD", "Seconds"]
+    header += ["Fitting USD", "Fitting seconds"] * fitted
     caption = (
         "Items without an answer count as misses. Stored replies count with the cost and time that they first "
         "took; reused embeddings add no time."
@@ -126,8 +140,7 @@ def pairs_table(result: Result) -> Table:
         for pair in result["pairs"]
     ]
     caption = (
-        f"Paired bootstrap on {TITLES[result['metric']]} ({result['bootstrap']['resamples']:,} resamples, two-sided; "
-        f"it gives no p under {2 / result['bootstrap']['resamples']:.2g}). "
+        f"Paired permutation test on {TITLES[result['metric']]}, two-sided, with a 95% bootstrap interval. "
         "Bold: significant at 0.05 after Holm's correction. McNemar's exact test is on accuracy, uncorrected."
     )
     return Table("pairs", caption, ["A", "B", "A minus B", "p", "Holm p", "McNemar p"], [rows])
@@ -175,4 +188,4 @@ def ablation_tables(result: Result) -> list[Table]:
 def tables_of(result: Result) -> dict[str, Table]:
     tables = [scores_table(result), status_table(result), pairs_table(result)]
     tables += ablation_tables(result) if "grid" in result else []
-    return {table.name: table for table in tables if table.rows}
+    return {table.name: replace(table, protocol=result["protocol"]) for table in tables if table.rows}

@@ -63,7 +63,7 @@ def _score_exist(gold: ExistFile, run: ExistFile, resamples: int) -> dict[str, A
     in_gold, answered = np.arange(len(ids)) < len(gold.values), np.array([name in run.values for name in ids])
     none, unknown = np.zeros((len(ids), len(task.labels)), bool), np.full((len(ids), len(task.labels)), np.nan)
     said = none if run.soft else label_matrix(task, [run.values.get(name) for name in ids])
-    sheet = Sheet(task, said, answered, said, unknown, unknown, none, none[:, 0], none, unknown)
+    sheet = Sheet(task, said, answered, said, unknown, unknown, none, none[:, 0], none, unknown, in_gold)
     if gold.soft:
         soft, shares = unknown.copy(), np.where(answered[:, None], said, np.nan)
         soft[in_gold] = gold.shares(task)

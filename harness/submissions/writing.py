@@ -9,7 +9,8 @@ from typing import Any
 
 from harness.core import NO, TASK_NAMES, classes_of
 from harness.errors import InputError, listing
-from harness.files import replacing, to_json, write_text
+from harness.files import to_json, write_text
+from harness.ownership import Outputs
 from harness.runs import Run
 from harness.tasks import FALLBACK_RULE, MAMI_TYPES, submitted_label, submitted_probs
 
@@ -109,16 +110,23 @@ def _mami_answer(runs: Sequence[Run]) -> str:
 
 
 def _write(folder: Path, files: dict[str, str], overwrite: bool, inside: str) -> None:
-    earlier = [path for path in folder.glob("*") if path.name.startswith("task") or path.name in files]
-    different = [path for path in earlier if path.read_bytes() != files.get(path.name, "").encode()]
-    if different and not overwrite:
+    """The zip is what gets sent, so it holds these files and no others."""
+    names = {f"{folder.name}/{name}": text for name, text in files.items()}
+    packed = folder.with_name(f"{folder.name}.zip")
+    outputs = Outputs(
+        folder.parent, folder.name, overwrite or _holds(packed, {inside + n: t for n, t in files.items()})
+    )
+    earlier = [name for name in {*outputs.names, *names} - {packed.name} if (folder.parent / name).is_file()]
+    if not overwrite and any((folder.parent / name).read_bytes() != names.get(name, "").encode() for name in earlier):
         raise InputError(f"{folder} holds a different submission. Choose another --out, or add --overwrite.")
-    with (
-        replacing(folder.with_name(f"{folder.name}.zip")) as draft,
-        zipfile.ZipFile(draft, "w", zipfile.ZIP_DEFLATED) as archive,
-    ):
-        for path in different:
-            path.unlink()
+    with outputs.replaced() as draft, zipfile.ZipFile(draft / packed.name, "w", zipfile.ZIP_DEFLATED) as archive:
         for name, text in files.items():
-            write_text(folder / name, text)
+            write_text(draft / folder.name / name, text)
             archive.writestr(inside + name, text)
+
+
+def _holds(packed: Path, files: dict[str, str]) -> bool:
+    if not zipfile.is_zipfile(packed):
+        return False
+    with zipfile.ZipFile(packed) as archive:
+        return set(archive.namelist()) == set(files) and all(archive.read(n) == t.encode() for n, t in files.items())

@@ -1,6 +1,6 @@
 """The MemeWeaver paper's analyses of its graph, from stored embeddings."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,26 +14,29 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from torch.nn.functional import normalize
 
-from harness.core import YES
+from harness.core import YES, Item
 from harness.errors import InputError
 from harness.experiment import Experiment
 from harness.files import to_json, write_text
 from harness.metrics.sheet import Array
-from harness.reports.page import make_folder
+from harness.ownership import Outputs
 from harness.reports.plotting import COLOURS, drawing, legend
 from harness.runner import Runner
 from harness.settings import RunSettings
 from harness.trained.checkpoints import open_checkpoint
-from harness.trained.classifiers import BATCH_SIZES, NeuralScorer, macro_f1, order_of
+from harness.trained.classifiers import BATCH_SIZES, NeuralScorer, order_of
 from harness.trained.embeddings import collate
 from harness.trained.system import TrainedSystem
 
+_FIGURES = ("batch-size", "order", "loss", "tsne", "affinity")
 _FOLDS = 5
 _MOST_POINTS = 1500
 _PAIRS = ("NO and NO", "YES and NO", "YES and YES")
 
 
-def analyse_checkpoint(runner: Runner, settings: RunSettings, twin: str | None, folder: Path) -> dict[str, Any]:
+def analyse_checkpoint(
+    runner: Runner, settings: RunSettings, twin: str | None, folder: Path, overwrite: bool
+) -> dict[str, Any]:
     experiment = Experiment(runner, settings)
     system = experiment.system
     if not isinstance(system, TrainedSystem) or not system.spec.graph_layers:
@@ -49,16 +52,20 @@ def analyse_checkpoint(runner: Runner, settings: RunSettings, twin: str | None, 
         if other.spec.graph_layers:
             raise InputError(f"{twin} has a graph layer. Train its twin with --no-graph.")
         losses["without the graph"] = other.spec.training.get("losses")
-    make_folder(folder)
-    memes, validation = system.embedded()
-    decision, scorer = system.decision(validation), system.checkpoint.scorer
+    outputs = Outputs(folder, "analysis", overwrite, (folder / "analysis.json").is_file)
+    outputs.check(["analysis.json", *(f"{stem}.{suffix}" for stem in _FIGURES for suffix in ("svg", "pdf"))])
+    with outputs.replaced() as draft:
+        result = {"folder": str(folder)} | _analyse(system, experiment.items, losses, draft)
+        write_text(draft / "analysis.json", to_json(result, 2))
+    return result
+
+
+def _analyse(system: TrainedSystem, items: Sequence[Item], losses: Mapping[str, Any], folder: Path) -> dict[str, Any]:
+    system.fit()
+    memes, scorer = system.embedded(items), system.checkpoint.scorer
     assert isinstance(scorer, NeuralScorer)
-
-    def score(size: int, seed: int | None) -> float:
-        return macro_f1(system.task, memes.predict(scorer, size, seed, decision["threshold"], decision["cuts"]))
-
-    by_size = {size: score(size, system.order_seed) for size in BATCH_SIZES}
-    by_order = dict(enumerate(system.scores_over_orders(memes, decision)))
+    by_size = {size: system.score(memes, size, system.order_seed) for size in BATCH_SIZES}
+    by_order = dict(enumerate(system.scores_over_orders(memes)))
     order = order_of(memes.items, system.order_seed)
     positive = np.array([memes.items[index].gold("identification").label == YES for index in order])
     with torch.no_grad():
@@ -69,10 +76,9 @@ def analyse_checkpoint(runner: Runner, settings: RunSettings, twin: str | None, 
     curves = {name: np.array(curve) for name, curve in losses.items() if curve}
     if curves:
         _losses(folder / "loss", curves)
-    result = {
-        "folder": str(folder),
-        "figures": ["batch-size", "order", *["loss"] * bool(curves), "tsne", "affinity"],
-        "threshold": decision["threshold"],
+    return {
+        "figures": [stem for stem in _FIGURES if curves or stem != "loss"],
+        "threshold": system.decision.threshold,
         "batch_size": system.batch_size,
         "macro_f1_by_batch_size": by_size,
         "macro_f1_by_order": by_order,
@@ -80,8 +86,6 @@ def analyse_checkpoint(runner: Runner, settings: RunSettings, twin: str | None, 
         "affinity_similarity_correlation": correlation,
         "encoded": system.embedder.encoded,
     }
-    write_text(folder / "analysis.json", to_json(result, 2))
-    return result
 
 
 def _sweeps(folder: Path, by_size: Mapping[int, float], by_order: Mapping[int, float], chosen: int) -> None:

@@ -1,6 +1,5 @@
 """Opening and saving trained models."""
 
-import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -10,9 +9,10 @@ import safetensors.torch
 
 from harness.backends.weights import resolve_revision
 from harness.config import Config, ModelConfig
+from harness.destinations import read_manifest
 from harness.errors import InputError, listing, require
 from harness.files import digest, replacing, to_json, write_text
-from harness.runs import read_manifest
+from harness.ownership import file_hash
 from harness.store import Cache
 from harness.trained import authors
 from harness.trained.backbones import Backbone, Encoder, Part, read_tensors
@@ -39,8 +39,7 @@ def _content_hash(paths: Sequence[Path], cache: Cache) -> str:
         stamp = path.stat()
         key = f"file/{digest([str(path.resolve()), stamp.st_size, stamp.st_mtime_ns, stamp.st_ctime_ns])}"
         if (known := cache.get(key)) is None:
-            with path.open("rb") as file:
-                known = hashlib.file_digest(file, "sha256").digest()
+            known = bytes.fromhex(file_hash(path))
             cache.put([(key, known)])
         hashes.append(known.hex())
     return digest(hashes)
@@ -92,9 +91,7 @@ def open_checkpoint(
 
 
 def _open_ours(folder: Path, backbone: str | None, entry: ModelConfig, cache: Cache) -> Checkpoint:
-    manifest = read_manifest(folder)
-    if "architecture" not in manifest:
-        raise InputError(f"{folder} holds a run's results, not a checkpoint.")
+    manifest = read_manifest(folder, "checkpoint")
     spec = Description.checked(manifest, folder / "manifest.json")
     if spec.own_encoders:
         homes = [folder / f"encoder-{index}" for index in range(len(spec.revisions))]

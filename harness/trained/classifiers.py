@@ -8,12 +8,12 @@ import numpy as np
 import torch
 from torch.nn.functional import normalize
 
-from harness.calibration import fit_cuts, yes_threshold
+from harness.calibration import fit_decision
 from harness.core import Item, Prediction, Task
 from harness.files import digest
 from harness.metrics.sheet import Array, sheet_of
 from harness.metrics.statistics import statistics, value_of
-from harness.tasks import decide
+from harness.tasks import Decision, decide
 from harness.trained.backbones import Tensors
 from harness.trained.description import Description
 from harness.trained.embeddings import Embedder, chunks, collate
@@ -69,14 +69,7 @@ class Embedded:
     items: Sequence[Item]
     rows: Sequence[Tensors]
 
-    def predict(
-        self,
-        scorer: Scorer,
-        batch_size: int,
-        order_seed: int | None,
-        threshold: float = 0.5,
-        cuts: dict[str, float] | None = None,
-    ) -> list[Prediction]:
+    def predict(self, scorer: Scorer, batch_size: int, order_seed: int | None) -> list[Prediction]:
         if not self.items:
             return []
         order = order_of(self.items, order_seed)
@@ -85,25 +78,15 @@ class Embedded:
             raise ArithmeticError("the model's output is not finite")
         task, shares = self.task, (dict(zip(self.task.labels, row, strict=True)) for row in matrix.tolist())
         return [
-            Prediction(
-                item.id, "ok", decide(task, probs, threshold, cuts), probs, None, item.gold(task.name), item.lang
-            )
+            Prediction(item.id, "ok", decide(task, probs), probs, None, item.gold(task.name), item.lang)
             for item, probs in zip(self.items, shares, strict=True)
         ]
 
 
-@dataclass(frozen=True)
-class Decision:
-    threshold: float
-    cuts: dict[str, float]
-    macro_f1: float
-
-
-def best_decision(task: Task, validation: Sequence[Prediction]) -> Decision:
-    threshold = yes_threshold(task, validation)
-    cuts = fit_cuts(task, validation, threshold)
-    decided = [Prediction(p.id, "ok", decide(task, p.probs or {}, threshold, cuts), gold=p.gold) for p in validation]
-    return Decision(threshold, cuts, macro_f1(task, decided))
+def best_decision(task: Task, validation: Sequence[Prediction]) -> tuple[float, Decision]:
+    """With the macro-F1 that it gives there."""
+    decision = fit_decision(task, validation)
+    return macro_f1(task, decision.apply(task, validation)), decision
 
 
 def macro_f1(task: Task, predictions: Sequence[Prediction]) -> float:

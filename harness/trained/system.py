@@ -7,6 +7,7 @@ from statistics import fmean
 from typing import Any
 
 from harness.backends.weights import resolve_dtype
+from harness.calibration import fit_decision
 from harness.core import NO, YES, Item, Prediction
 from harness.datasets.base import Dataset, content_hash
 from harness.errors import InputError, listing
@@ -15,8 +16,9 @@ from harness.progress import say
 from harness.reading.replies import Reading
 from harness.runner import Runner
 from harness.settings import RunSettings
+from harness.tasks import Decision
 from harness.trained.checkpoints import Checkpoint, backbone_of, open_checkpoint, parts_of
-from harness.trained.classifiers import Embedded, best_decision, macro_f1, sentence_scorer
+from harness.trained.classifiers import Embedded, macro_f1, sentence_scorer
 from harness.trained.description import Description
 from harness.trained.embeddings import Embedder
 from harness.trained.memes import Meme, MemeSource
@@ -38,7 +40,8 @@ class TrainedSystem:
         self.batch_size = settings.batch_size or spec.batch_size
         self.order_seed = spec.order_seed if settings.order_seed is None else settings.order_seed
         # The whole split even under --limit, so that a sample gets the threshold of the full run.
-        self._fitted_on = dataset.of_split("validation") if validation and spec.architecture != "prompt-clip" else []
+        self.fits_threshold = spec.architecture != "prompt-clip"
+        self._fitted_on = dataset.of_split("validation") if validation and self.fits_threshold else []
         if self.order_seed is None and spec.graph_layers and any(map(_sorted_by_class, (items, self._fitted_on))):
             say("The file is sorted by class, which batch mates would give away. Using --order-seed 0.")
             self.order_seed = 0
@@ -48,6 +51,7 @@ class TrainedSystem:
         self._failed: dict[Key, Reading] = {}
         self._texts: dict[Key, str] = {}
         self.fitted: dict[str, Any] = {}
+        self.decision = Decision()
 
     def _open(self) -> Checkpoint:
         settings, runner = self._settings, self._runner
@@ -65,6 +69,8 @@ class TrainedSystem:
         topic = "misogynistic" if config.format == "mami" else "sexist"
         words: Mapping[Any, str] = config.words or {YES: topic, NO: f"non-{topic}"}
         sentences: Mapping[Any, str] = entry.sentences or {label: f"a {words[label].lower()} meme" for label in words}
+        if config.definitions and not (entry.sentences or config.words):
+            sentences = {label: f"a meme: {text}" for label, text in config.definitions.items()}
         dtype = resolve_dtype(entry.dtype, entry.device)
         spec = Description.checked(
             {"architecture": "prompt-clip", "labels": (YES, NO), "dtype": dtype, "training": {"sentences": sentences}},
@@ -112,52 +118,52 @@ class TrainedSystem:
     def prepare(self) -> None:
         self._source.read([*self._items, *(self._fitted_on or self._validation)])
 
-    def scores_over_orders(self, memes: Embedded, decision: Mapping[str, Any]) -> list[float]:
-        scorer, cutoffs = self.checkpoint.scorer, (decision["threshold"], decision["cuts"])
-        return [macro_f1(self.task, memes.predict(scorer, self.batch_size, seed, *cutoffs)) for seed in range(_ORDERS)]
+    def score(self, memes: Embedded, batch_size: int, order_seed: int | None) -> float:
+        predictions = memes.predict(self.checkpoint.scorer, batch_size, order_seed)
+        return macro_f1(self.task, self.decision.apply(self.task, predictions))
 
-    def embedded(self) -> tuple[Embedded, Embedded]:
-        """The reported items and the validation items."""
-        items = [*self._items, *(self._fitted_on or self._validation)]
+    def scores_over_orders(self, memes: Embedded) -> list[float]:
+        return [self.score(memes, self.batch_size, seed) for seed in range(_ORDERS)]
+
+    def embedded(self, items: Sequence[Item]) -> Embedded:
         outcomes = dict(zip(map(key_of, items), self._source.read(items), strict=True))
-        self._failed = {key: outcome for key, outcome in outcomes.items() if isinstance(outcome, Reading)}
-        memes = [outcome for outcome in outcomes.values() if isinstance(outcome, Meme) and not self._runner.plan]
-        self._texts = {key_of(meme.item): meme.text for meme in memes}
+        self._failed |= {key: outcome for key, outcome in outcomes.items() if isinstance(outcome, Reading)}
+        memes = [outcome for outcome in outcomes.values() if isinstance(outcome, Meme) and not self._runner.planning]
+        self._texts |= {key_of(meme.item): meme.text for meme in memes}
         self._runner.unload()
         with self._runner.timed():
-            rows = self.embedder(memes)
-        ready, cut = [meme.item for meme in memes], sum(key_of(item) in self._texts for item in self._items)
-        return Embedded(self.task, ready[:cut], rows[:cut]), Embedded(self.task, ready[cut:], rows[cut:])
+            return Embedded(self.task, [meme.item for meme in memes], self.embedder(memes))
 
-    def decision(self, validation: Embedded) -> dict[str, Any]:
-        """The threshold, which never comes from the split that is reported."""
-        if self._fitted_on and validation.items:
-            best = best_decision(
-                self.task, validation.predict(self.checkpoint.scorer, self.batch_size, self.order_seed)
-            )
-            return {"threshold": best.threshold, "cuts": best.cuts, "threshold_from": "validation"}
-        if self.spec.cuts and self._settings.split not in ("validation", "all"):
-            return {"threshold": self.spec.threshold, "cuts": self.spec.cuts, "threshold_from": "checkpoint"}
-        return {"threshold": 0.5, "cuts": None, "threshold_from": "default"}
+    def fit(self) -> list[Prediction]:
+        """The threshold never comes from the split that is reported."""
+        held = self.embedded(self._fitted_on or self._validation)
+        predictions = held.predict(self.checkpoint.scorer, self.batch_size, self.order_seed)
+        if self._fitted_on and predictions:
+            self.decision, source = fit_decision(self.task, predictions), "validation"
+        elif self.spec.cuts and self._settings.split not in ("validation", "all"):
+            self.decision, source = Decision(self.spec.threshold, self.spec.cuts), "checkpoint"
+        else:
+            source = "default"
+        self.fitted = {"threshold_from": source}
+        return self._in_order(self._validation, held, predictions)
 
     def predict(self) -> list[Prediction]:
-        tested, held = self.embedded()
-        self.fitted = self.decision(held)
-        cutoffs = self.fitted["threshold"], self.fitted["cuts"]
-        done: dict[Key, Prediction] = {}
-        for split in (tested, held):
-            predictions = split.predict(self.checkpoint.scorer, self.batch_size, self.order_seed, *cutoffs)
-            done |= zip(map(key_of, split.items), predictions, strict=True)
+        tested = self.embedded(self._items)
         if self.spec.graph_layers and any(item.gold(self.task.name).label is not None for item in tested.items):
-            self.fitted["macro_f1_by_order"] = self.scores_over_orders(tested, self.fitted)
+            self.fitted["macro_f1_by_order"] = self.scores_over_orders(tested)
         self.fitted["encoded"] = self.embedder.encoded
+        predictions = tested.predict(self.checkpoint.scorer, self.batch_size, self.order_seed)
+        return self._in_order(self._items, tested, predictions)
+
+    def _in_order(self, items: Sequence[Item], memes: Embedded, predictions: Sequence[Prediction]) -> list[Prediction]:
+        done = dict(zip(map(key_of, memes.items), self.decision.apply(self.task, predictions), strict=True))
         # An item that failed is missing from its batch and from the threshold, so no score is final without it.
         blocked = next((reading for reading in self._failed.values() if reading.status == "error"), None)
         return [
             self._unanswered(item, failure)
             if (failure := blocked or self._failed.get(key_of(item)))
             else done[key_of(item)]
-            for item in ([] if self._runner.plan else [*self._items, *self._validation])
+            for item in ([] if self._runner.planning else items)
         ]
 
     def _unanswered(self, item: Item, failure: Reading) -> Prediction:

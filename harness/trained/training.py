@@ -13,13 +13,14 @@ from accelerate import Accelerator, DistributedDataParallelKwargs
 from harness.backends.weights import resolve_dtype
 from harness.core import Item
 from harness.datasets.base import Dataset, content_hash
+from harness.destinations import Destination, read_manifest
 from harness.errors import InputError, Stopped, require
 from harness.files import digest
 from harness.metrics.sheet import Array, label_matrix, value_matrix
 from harness.progress import say
 from harness.reading.replies import Reading
 from harness.runner import Runner
-from harness.runs import Destination, library_versions, read_manifest
+from harness.runs import library_versions
 from harness.trained.backbones import Encoder
 from harness.trained.checkpoints import Checkpoint, backbone_of, open_checkpoint, parts_of, save_encoders, save_head
 from harness.trained.classifiers import BATCH_SIZES, Embedded, NeuralScorer, Scorer, best_decision
@@ -115,7 +116,7 @@ class Training:
 
     def run(self, destination: Destination) -> Path:
         folder = destination.folder()
-        if (folder / "manifest.json").exists() and read_manifest(folder)["identity"] == self.identity:
+        if (folder / "manifest.json").exists() and read_manifest(folder, "checkpoint")["identity"] == self.identity:
             return folder
         accelerator = Accelerator(
             cpu=self._entry.device == "cpu",
@@ -179,7 +180,7 @@ class Training:
         def validate() -> float:
             with network.autocast():
                 held = Embedded(self._task, [meme.item for meme in validation], rows[len(train) :] or live(validation))
-            return best_decision(self._task, held.predict(scorer, recipe.batch_size, _ORDER_SEED)).macro_f1
+            return best_decision(self._task, held.predict(scorer, recipe.batch_size, _ORDER_SEED))[0]
 
         history = Loop(network, recipe, accelerator, progress_file).fit(inputs_of, targets, spec.multi_label, validate)
         return scorer, encoder, asdict(history) | {"best_epoch": history.best_epoch}
@@ -202,19 +203,19 @@ class Training:
         validation = Embedded(self._task, [meme.item for meme in held], embedder(held))
         sizes = [size for size in BATCH_SIZES if spec.graph_layers and size <= len(held)] or [spec.batch_size]
         decisions = {size: best_decision(self._task, validation.predict(scorer, size, _ORDER_SEED)) for size in sizes}
-        size = max(sizes, key=lambda size: (decisions[size].macro_f1, -abs(size - spec.batch_size)))
+        size = max(sizes, key=lambda size: (decisions[size][0], -abs(size - spec.batch_size)))
+        quality, decision = decisions[size]
         record |= self._data | {"recipe": self._recipe.model_dump(), "versions": library_versions()}
         chosen = {
             "identity": self.identity,
             "revisions": tuple(part.revision for part in parts),
             "batch_size": size,
-            "threshold": decisions[size].threshold,
-            "cuts": decisions[size].cuts,
-            "training": record | {"macro_f1": decisions[size].macro_f1},
+            **asdict(decision),
+            "training": record | {"macro_f1": quality},
         }
         save_head(draft, scorer, spec.model_copy(update=chosen))
         folder = destination.folder()
-        folder.mkdir(exist_ok=True)
+        destination.claim(folder)
         (folder / "manifest.json").unlink(missing_ok=True)
         for path in sorted(draft.iterdir(), key=lambda path: path.name == "manifest.json"):
             shutil.rmtree(folder / path.name, ignore_errors=True)
