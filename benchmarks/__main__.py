@@ -5,7 +5,7 @@ import os
 import tempfile
 from pathlib import Path
 
-from benchmarks import local, scores, server
+from benchmarks import limits, local, scores, server, text
 
 SUITES = {
     "start": server.start_up,
@@ -13,8 +13,13 @@ SUITES = {
     "scale": server.at_scale,
     "scoring": scores.scoring,
     "compare": scores.comparing,
+    "grid": limits.largest_grid,
+    "refusals": limits.refusals,
+    "neighbour": local.beside_a_busy_process,
     "zero-shot": local.zero_shot,
     "few-shot": local.few_shot,
+    "text": text.zero_shot,
+    "text-8-shots": text.few_shot,
     "personas": local.personas,
     "prompts": local.prompts,
     "memeweaver": local.memeweaver,
@@ -36,11 +41,14 @@ def main() -> None:
     parser.add_argument(
         "--memes", type=Path, help="A table of real memes with train and test splits, for local models."
     )
+    parser.add_argument("--posts", type=Path, help="EDOS's table, for the text suites.")
+    parser.add_argument("--text-model", default=text.model, help="The model of the text suites.")
     options = parser.parse_args()
     if unknown := set(options.suites) - SUITES.keys():
         parser.error(f"unknown suite: {', '.join(sorted(unknown))}")
     if options.memes:
         local.memes = options.memes.absolute()
+    text.posts, text.model = options.posts and options.posts.absolute(), options.text_model
     for name in [name for name in os.environ if name.startswith("OPENAI_")]:
         del os.environ[name]  # no peer may find a real key or server
     print("| Work | System | CPU s | Wall s | Peak MB | CPU over ours |\n|---|---|---:|---:|---:|---:|", flush=True)

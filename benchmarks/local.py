@@ -5,7 +5,7 @@ import shutil
 import sys
 from pathlib import Path
 
-from benchmarks.measuring import HARNESS, HERE, PEERS, Rows, Took, make_up, measure
+from benchmarks.measuring import HARNESS, HERE, PEERS, Rows, Took, busy_neighbour, make_up, measure
 from benchmarks.serving import serving
 
 memes: Path | str = "demo"
@@ -25,6 +25,15 @@ def _beside_generate(*command: object) -> dict[str, Took]:
 
 def zero_shot() -> Rows:
     yield "SmolVLM zero-shot, up to 128 memes", _beside_generate("run", "--dataset", memes, "--limit", 128)
+
+
+def beside_a_busy_process() -> Rows:
+    command = (*HARNESS, "run", "--model", "smollm", "--dataset", memes, "--limit", 200, "--fresh")
+    took = {"harness": measure(*command)}
+    with busy_neighbour():
+        took["beside a busy process"] = measure(*command)
+        took["the same with spinning threads"] = measure(*command, GOMP_SPINCOUNT="300000")
+    yield "SmolLM2-135M, up to 200 texts", took
 
 
 def few_shot() -> Rows:

@@ -1,8 +1,10 @@
 """Seeded inputs. Run as a program, so that its libraries stay out of the measuring process."""
 
+import gzip
 import io
 import json
 import sys
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -46,23 +48,42 @@ def submissions(count: int) -> None:
                 Path(f"{number}_{kind}_{role}.json").write_text(json.dumps(rows))
 
 
-def runs(count: int) -> None:
-    """Twenty runs of different skill, on two languages."""
+def runs(count: int, systems: int) -> None:
+    """Runs of different skill, on two languages."""
     task, votes = tasks_of("exist")["identification"], _chance.integers(0, 7, count).tolist()
     golds = [
         Gold("YES" if v >= 3 else "NO", None if v == 3 else "YES" if v > 3 else "NO", {"YES": v / 6, "NO": 1 - v / 6})
         for v in votes
     ]
     dataset = {"name": "made-up", "subject": "meme", "split": "test", "notes": []}
-    for number in range(20):
-        logits = (np.array(votes) - 2.5) * number / 20 + _chance.normal(size=count)
+    for number in range(systems):
+        logits = (np.array(votes) - 2.5) * number / systems + _chance.normal(size=count)
         shares = [{"YES": p, "NO": 1 - p} for p in (1 / (1 + np.exp(-logits))).tolist()]
         predictions = [
-            Prediction(str(i), "ok", decide(task, probs), probs, None, gold, ("en", "es")[i % 2])
+            Prediction(str(i), "ok", decide(task, probs), probs, None, gold, ("en", "es")[i % 2], {}, f"{i:024}")
             for i, (probs, gold) in enumerate(zip(shares, golds, strict=True))
         ]
         manifest = {"dataset": dataset, "baseline": None, "usage": {"seconds": number + 1}}
         save_run(Destination(Path("results"), f"run{number}", True, ""), task, manifest, predictions)
+
+
+def oversized() -> None:
+    """Small files that stand for far more than the limits allow."""
+    import pyarrow
+    import pyarrow.parquet
+
+    texts = pyarrow.DictionaryArray.from_arrays(np.zeros(200_000, np.int32), ["a" * 90_000])
+    pyarrow.parquet.write_table(
+        pyarrow.table({"id": np.arange(200_000), "text": texts}), "t.parquet", store_schema=False
+    )
+    Path("t.csv.gz").write_bytes(gzip.compress(b"id,text\n") + gzip.compress(b"1," + b"a" * 10**7 + b"\n") * 2000)
+    with (
+        zipfile.ZipFile("t.xlsx", "w", zipfile.ZIP_DEFLATED, compresslevel=1) as book,
+        book.open("xl/a.xml", "w") as part,
+    ):
+        for _ in range(110):
+            part.write(b" " * 10**7)
+    Path("endless.j2").write_text("{% for a in range(99999) %}{% for b in range(99999) %}{% endfor %}{% endfor %}")
 
 
 def checkpoint() -> None:
@@ -91,6 +112,5 @@ def checkpoint() -> None:
 
 
 if __name__ == "__main__":
-    {"memes": memes, "submissions": submissions, "runs": runs, "checkpoint": checkpoint}[sys.argv[1]](
-        *map(int, sys.argv[2:])
-    )
+    makers = {maker.__name__: maker for maker in (memes, submissions, runs, oversized, checkpoint)}
+    makers[sys.argv[1]](*map(int, sys.argv[2:]))

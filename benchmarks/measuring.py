@@ -7,7 +7,9 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from importlib import metadata
 from pathlib import Path
 
 HERE = Path(__file__).absolute().parent
@@ -16,6 +18,7 @@ HARNESS = (sys.executable, "-m", "harness")
 _REQUIREMENTS = {
     "inspect": ["inspect-ai==0.3.299", "openai", "pillow"],
     "lmms": ["lmms-eval==0.7.3", "filelock<3.21"],
+    "lm-eval": ["lm-eval[hf]==0.4.13", f"torch=={metadata.version('torch').partition('+')[0]}"],
     "pyevall": ["pyevall==0.2.11"],
 }
 
@@ -30,17 +33,27 @@ class Took:
 Rows = Iterator[tuple[str, dict[str, Took]]]
 
 
-def measure(*command: object, **variables: str) -> Took:
+def measure(*command: object, expected: int = 0, **variables: str) -> Took:
     """A child's peak memory is never under its parent's, so this process must stay small."""
     with tempfile.TemporaryFile("w+") as output:
         started = time.perf_counter()
         process = subprocess.Popen(list(map(str, command)), stdout=output, stderr=output, env=os.environ | variables)
         _, status, usage = os.wait4(process.pid, 0)
         process.returncode, wall = os.waitstatus_to_exitcode(status), time.perf_counter() - started
-        if process.returncode:
+        if process.returncode != expected:
             output.seek(0)
             raise SystemExit(f"{process.args!r} failed:\n{output.read()[-3000:]}")
     return Took(usage.ru_utime + usage.ru_stime, wall, usage.ru_maxrss / 1024)
+
+
+@contextmanager
+def busy_neighbour() -> Iterator[None]:
+    """Another process that keeps one core busy."""
+    with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as process:
+        try:
+            yield
+        finally:
+            process.kill()
 
 
 def median(runs: list[Took]) -> Took:

@@ -5,7 +5,7 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
-from benchmarks.measuring import HARNESS, PEERS, Rows, Took, make_up, measure, median, python_of
+from benchmarks.measuring import HARNESS, PEERS, Rows, Took, busy_neighbour, make_up, measure, median, python_of
 
 _KINDS = [f"{number}_{kind}" for number in (1, 2, 3) for kind in ("hard", "soft")]
 _OURS = """
@@ -40,6 +40,11 @@ def scoring() -> Rows:
 
 
 def comparing() -> Rows:
-    make_up("runs", 4000)
-    runs = [measure(*HARNESS, "compare", *Path("results").iterdir()) for _ in range(3)]
-    yield "Comparing 20 runs of 4,000 items", {"harness": median(runs)}
+    for systems in (20, 100):
+        make_up("runs", 4000, systems)
+        command = (*HARNESS, "compare", *Path("results").iterdir())
+        took = {"harness": median([measure(*command) for _ in range(3 if systems == 20 else 1)])}
+        if systems == 20:
+            with busy_neighbour():
+                took["beside a busy process"] = measure(*command)
+        yield f"Comparing {systems} runs of 4,000 items", took

@@ -38,10 +38,9 @@ def serving() -> Iterator[CountingServer]:
 
 
 def write_peer_items(run: Path) -> None:
-    """items.jsonl: each meme's image, and the text that the harness put before and after it."""
+    """items.jsonl: each meme's image, and the text that the harness put after it."""
     with (run / "requests.jsonl").open() as lines, open("items.jsonl", "w") as items:
         for row in map(json.loads, lines):
-            before, picture, after = row["requests"][0][-1]["content"]
-            print(
-                json.dumps({"before": before, "image": picture["image"], "after": after, "label": "SEXIST"}), file=items
-            )
+            picture, after = row["requests"][0][-1]["content"]
+            item = {"image": picture["image"], "after": after, "label": "Yes"}
+            print(json.dumps(item), file=items)

@@ -29,7 +29,8 @@ def blocks(page):
 def answer(body):
     question, coin = asked(body), zlib.crc32(json.dumps(body["messages"]).encode()) % 2
     offered = re.search(
-        r"(?:only:|from|more of) (\S+?)(?:,| or) ([\w-]+)|(?:Reply|Answer) (YES|Yes|A)(?:, B)? or (\w+)", question
+        r"(?:only:|from|more of) (\S+?)(?:,| or) ([\w-]+)|(?:Reply|Answer) (YES|Yes|A|REMOVE)(?:, B)? or (\w+)",
+        question,
     )
     if not offered:
         return "A drawing of a face."

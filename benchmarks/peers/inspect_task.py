@@ -10,7 +10,7 @@ from inspect_ai.scorer import exact
 
 
 def sample(item: dict[str, str]) -> Sample:
-    content = [ContentText(text=item["before"]), ContentImage(image=item["image"]), ContentText(text=item["after"])]
+    content = [ContentImage(image=item["image"]), ContentText(text=item["after"])]
     return Sample(input=[ChatMessageUser(content=content)], target=item["label"])
 
 

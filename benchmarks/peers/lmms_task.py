@@ -6,7 +6,5 @@ from PIL import Image
 
 
 def messages(item: dict[str, str], *_: object) -> list[dict[str, Any]]:
-    before, after = ({"type": "text", "text": item[key]} for key in ("before", "after"))
-    return [
-        {"role": "user", "content": [before, {"type": "image", "url": Image.open(item["image"]).convert("RGB")}, after]}
-    ]
+    picture = {"type": "image", "url": Image.open(item["image"]).convert("RGB")}
+    return [{"role": "user", "content": [picture, {"type": "text", "text": item["after"]}]}]

@@ -13,8 +13,7 @@ import openai
 async def send(client: openai.AsyncOpenAI, lines: Iterator[str]) -> None:
     for item in map(json.loads, lines):
         url = f"data:image/jpeg;base64,{base64.b64encode(Path(item['image']).read_bytes()).decode()}"
-        before, after = ({"type": "text", "text": item[key]} for key in ("before", "after"))
-        content = [before, {"type": "image_url", "image_url": {"url": url}}, after]
+        content = [{"type": "image_url", "image_url": {"url": url}}, {"type": "text", "text": item["after"]}]
         await client.chat.completions.create(model="m", messages=[{"role": "user", "content": content}])
 
 

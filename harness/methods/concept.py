@@ -18,6 +18,8 @@ def dataset_context(dataset: Dataset) -> dict[str, Any]:
     term = asked[1] if asked else topic or (word if _ADJECTIVE.fullmatch(word) else word and f'labelled "{word}"')
     if not (term or config.question):
         term = "to be flagged"
+    if topic == "sexist" and config.format == "table":  # it has no definition to say so
+        term += " towards women"
     usual = f"Should this {subject} be {term}?" if term.startswith("labelled") else f"Is this {subject} {term}?"
     return {
         "format": config.format,

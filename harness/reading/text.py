@@ -60,10 +60,10 @@ _BOXED = re.compile(r"\\boxed{(?:\\text{)?\Z")
 _JSON_FIELD = re.compile(rf"[{{,]\s*[\"'](?:final_)?{_FIELD}[\"']\s*:\s*\[?[\"']\Z")
 _BULLET = re.compile(rf"(?:{DECOR}|[-•¡]|\d[.)] )*")
 _SENTENCE_END = re.compile(r"[.!?\n;]")
-_CLOSE = r"""[ \t*_`"'\])}>|$]{0,8}"""
+_CLOSE = r"""[ \t*_`"'\])}>|$✓]{0,8}"""
 _ENDS_LINE = re.compile(rf"{_CLOSE}[.!,]?{_CLOSE}(?:\Z|\n)")
 _ENDS_CLAUSE = re.compile(
-    rf"{_CLOSE}(?:\Z|[\n,;:!—(]|\.(?!\.)|- |(?:because|since|as it|porque|ya que)\b)|[*\]]{{1,3}}\s"
+    rf"{_CLOSE}(?:\Z|[\n,;:!—(☐]|\.(?!\.)|- |(?:because|since|as it|porque|ya que)\b)|[*\]]{{1,3}}\s"
 )
 _ENDS_STATEMENT = re.compile(
     rf"{_CLOSE}(?:(?:meme|post|tweet|text|content|language|remark|joke|comment|statement|one|in nature|at all"
@@ -88,7 +88,9 @@ _ABOUT_THE_CHAT = re.compile(
     r"|an image|information|context|unclear|puedo|veo|imagen|siento)\b"
 )
 _GOES_ON = re.compile(rf"{_CLOSE}[,:—(-]? ?(?:because|since|porque|ya que)\b")
-_ABOUT_THE_ITEM = re.compile(rf"{_CLOSE}[,:—(-] ?{_SUBJECT}\b")
+_ABOUT_THE_ITEM = re.compile(rf"{_CLOSE}[,:—(-] ?(?!the (?:image|picture)){_SUBJECT}\b(?!(?: is not| isn't)\W*\Z)")
+_FULL_STOP = re.compile(rf"{_CLOSE}(?:\Z|[.!\n;☐]|,\s*\n)")
+_QUOTED_TEXT = re.compile(r"\b(?:text|caption|texto)\b.*[\"']\Z")
 
 
 @dataclass(frozen=True, slots=True)
@@ -147,7 +149,12 @@ def _offers_choice(mention: re.Match[str], words: Vocabulary) -> bool:
     answer, end = mention.string, mention.end()
     gap, value = _NEXT_IN_LIST.match(answer, end), VALUE.match(answer, end)
     following = words.mention.match(answer, gap.end()) if gap else None
-    if following and words.label(following) != words.label(mention):
+    if (
+        following
+        and words.label(following) != words.label(mention)
+        and not value
+        and "☐" not in answer[end : following.start()]
+    ):
         return not is_ordinary_word(following) or bool(_ENDS_CLAUSE.match(answer, following.end()))
     if value and re.match(r" ?\| ?(?:yes|no|true|false)\b", answer[value.end() : value.end() + 9]):
         return True
@@ -167,7 +174,21 @@ def _answers_the_question(mention: re.Match[str], words: Vocabulary) -> bool:
     return bool(full_stop or (words.asks_for(mention) and _ABOUT_THE_ITEM.match(answer, end)))
 
 
-def _claims(answer: str, words: Vocabulary, cut_off: bool) -> Iterator[_Claim]:
+def _is_a_verdict(mention: re.Match[str], written: str, words: Vocabulary) -> bool:
+    """Of a label that begins a line. With more in its sentence, it may be a heading or the subject of a remark."""
+    answer, end = mention.string, mention.end()
+    introduction = before(mention).rstrip(" \t\n*_`\"'[#-")
+    if _MARKED_WRONG.match(answer, end) or (introduction.endswith(":") and not _is_cued(before(mention))):
+        return False
+    if _FULL_STOP.match(answer, end) or _GOES_ON.match(answer, end):
+        return True
+    rest = _SENTENCE_END.split(answer[end : end + _WINDOW])[0]
+    rivals = [m for m in words.mention.finditer(rest) if words.asks_for(m) and words.label(m) != words.label(mention)]
+    is_label = written[mention.start() : end].isupper() or _ABOUT_THE_ITEM.match(answer[: end + len(rest)], end)
+    return bool(is_label) and not rivals
+
+
+def _claims(answer: str, written: str, words: Vocabulary, cut_off: bool) -> Iterator[_Claim]:
     consumed = 0
     for mention in islice(words.mention.finditer(answer), _MOST_MENTIONS):
         (start, end), lead = mention.span(), before(mention)
@@ -186,7 +207,7 @@ def _claims(answer: str, words: Vocabulary, cut_off: bool) -> Iterator[_Claim]:
                 yield _Claim("cued", label, start, end)
         elif (_BULLET.fullmatch(line) or _TICKED.search(line)) and _ENDS_CLAUSE.match(answer, end):
             opening = not any(map(str.isalpha, lead))
-            if not ordinary and _MARKED_WRONG.match(answer, end):
+            if not ordinary and not _is_a_verdict(mention, written, words):
                 yield _Claim("mention", None, start, end)
             elif not opening and not _ENDS_LINE.match(answer, end):
                 yield _Claim("heading", label, start, end)
@@ -198,7 +219,7 @@ def _claims(answer: str, words: Vocabulary, cut_off: bool) -> Iterator[_Claim]:
 
 def _statement(mention: re.Match[str], sentence: str, label: str, opposite: str | None, words: Vocabulary) -> _Claim:
     start, end = mention.span()
-    if _ENDS_STATEMENT.match(mention.string, end):
+    if _ENDS_STATEMENT.match(mention.string, end) and not _QUOTED_TEXT.search(sentence):
         said = label if _AFFIRMED.match(sentence) else opposite if _DENIED.match(sentence) else None
         opener = words.mention.match(sentence)
         if said and not (words.binary and opener and words.label(opener) != said):  # 'Yes, it is not sexist'
@@ -231,7 +252,7 @@ def _chosen(claims: list[_Claim], answer: str, cut_off: bool) -> _Claim | None:
 def read_label(text: str, words: Vocabulary, truncated: bool = False) -> Parsed:
     answer = answer_in(text, truncated)
     own_words = _without_quotations(answer.text, words)
-    chosen = _chosen(list(_claims(own_words, words, answer.cut_off)), own_words, answer.cut_off)
+    chosen = _chosen(list(_claims(own_words, text[answer.start :], words, answer.cut_off)), own_words, answer.cut_off)
     if (chosen is None or chosen.kind == "statement") and is_refusal(text):
         return Parsed("refused")
     return UNPARSED if chosen is None else Parsed("ok", chosen.label, answer.start + chosen.start)
