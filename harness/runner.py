@@ -1,10 +1,12 @@
 """Sending requests to a model, through the reply store and within a budget."""
 
 import time
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import chain
 from types import TracebackType
 from typing import Any, Self
 
@@ -23,7 +25,7 @@ from harness.watch import Readable, Watch, has_text
 
 Replies = Iterator[tuple[str, Reply]]
 _CLAIMED_AT_ONCE = 32
-_WAIT_SECONDS = 0.2
+_SHORTEST_WAIT, _LONGEST_WAIT = 0.05, 10.0  # seconds, for another process
 
 
 @dataclass
@@ -167,7 +169,7 @@ class Runner:
             self._loaded = model
         model.backend.prepare(list(pending.values()))
         key_of = {id(request): key for key, request in pending.items()}
-        finishes = {"refusal": 0, "error": 0}
+        finishes: Counter[str] = Counter()
 
         def extras() -> str:
             cost = "" if self._budget.paid is None else f", ${self._budget.paid:.4f}"
@@ -176,43 +178,46 @@ class Runner:
         with ExitStack() as stack:
             claims = None if local else stack.enter_context(closing(Claims(self.config.store)))
             progress = stack.enter_context(Progress(title, len(pending), extras))
+            pause = _SHORTEST_WAIT
             while pending:
                 if watch.alarm and not local:
                     raise watch.alarm
                 before, last = len(pending), time.monotonic()
-                answers = model.backend.answer(
-                    self._claimed(model, pending, claims) if claims else list(pending.values())
-                )
-                for request, reply in stack.enter_context(closing(answers)):  # type: ignore[type-var]
-                    now = time.monotonic()
-                    key, reply, last = key_of[id(request)], replace(reply, seconds=now - last), now
-                    watch.same_model(reply)
-                    watch.see(reply, readable)
-                    if watch.alarm and not local:
-                        self._budget.halt = watch.alarm
-                    self._keep(key, reply)
-                    del pending[key]
-                    finish = "refusal" if is_refusal(reply.text) else reply.finish
-                    finishes[finish] = finishes.get(finish, 0) + 1
-                    progress.advance()
-                    yield key, reply
+                requests = self._claimed(model, pending, claims) if claims else iter(list(pending.values()))
+                if first := next(requests, None):
+                    answers = model.backend.answer(chain([first], requests))
+                    for request, reply in stack.enter_context(closing(answers)):  # type: ignore[type-var]
+                        now = time.monotonic()
+                        key, reply, last = key_of[id(request)], replace(reply, seconds=now - last), now
+                        self._keep(model, key, reply, readable)
+                        del pending[key]
+                        finishes["refusal" if is_refusal(reply.text) else reply.finish] += 1
+                        progress.advance()
+                        yield key, reply
                 if claims and pending:  # another process has them
                     claims.release()
-                    time.sleep(_WAIT_SECONDS if len(pending) == before else 0)
+                    time.sleep(pause)
                     for found in self._stored(model, pending, list(pending), readable):
                         progress.advance()
                         yield found
+                    pause = _SHORTEST_WAIT if len(pending) < before else min(2 * pause, _LONGEST_WAIT)
 
     def _claimed(self, model: Model, pending: dict[str, Request], claims: Claims) -> Iterator[Request]:
         """The requests that no other process is asking for, or has had answered meanwhile."""
         keys = list(pending)
+        if len(keys) > 2 * _CLAIMED_AT_ONCE:  # the first replies may stop the run, so they come from all over it
+            keys = list(dict.fromkeys(keys[:: len(keys) // _CLAIMED_AT_ONCE] + keys))
         for start in range(0, len(keys), _CLAIMED_AT_ONCE):
             for key in claims.take(keys[start : start + _CLAIMED_AT_ONCE]):
                 stored = self.store.reply(key) if self._renewed is None else None
                 if not (stored and model.backend.stands(pending[key], stored)):
                     yield pending[key]
 
-    def _keep(self, key: str, reply: Reply) -> None:
+    def _keep(self, model: Model, key: str, reply: Reply, readable: Readable) -> None:
+        model.watch.same_model(reply)
+        model.watch.see(reply, readable)
+        if model.watch.alarm and not model.backend.capabilities.holds_weights:
+            self._budget.halt = model.watch.alarm
         self.store.keep(key, reply)
         self._spent.add(reply)
         if self._renewed is not None and reply.finish != "error":

@@ -264,3 +264,8 @@ def test_a_translation_that_was_cut_off_is_never_used(needed, outcome, server):
 
     server.answer = answer
     assert labels(harness.run("api", posts(1, lang=["es"]), translate_model="api")) == [outcome]
+
+
+def test_a_table_that_begins_with_items_the_host_refuses_is_not_given_up_on(server):
+    server.answer = lambda body: "Yes" if number_of(body) >= 40 else failure(400, code="content_filter")
+    assert harness.run("api", posts(200)).metrics["counts"] == {"ok": 160, "refused": 40, "unparsed": 0, "error": 0}

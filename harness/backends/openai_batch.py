@@ -274,6 +274,7 @@ class _Job:
                 rejection.clues, request_body(self._model, sent_in, request)[0], self._model.parameters
             )
         except (Transient, InputError, Stopped) as error:
+            server.budget.settle(request, None, lost=getattr(error, "billed", False))
             return Reply(str(error), "error"), False
         if changed:
             self._dialect = replace(changed, batch_tokens=self._dialect.batch_tokens)

@@ -77,7 +77,9 @@ VALUE = re.compile(
 )
 FIGURE = re.compile(rf"{DECOR}{{0,4}}[:=]{DECOR}{{0,4}}(?:\d|null|\Z)")
 _TICKED, _UNTICKED = re.compile(r"(?:[\[(][x✓][\])]|✓) *\Z"), re.compile(r"(?:[\[(] ?[\])]|☐|✗)[ *]*\Z")
-_MARKED_WRONG = re.compile(rf"{DECOR}{{0,4}}[:—-]? ?(?:✗|☐|not\b|does(?: not|n't)|incorrect|wrong|unlikely|hardly)")
+_MARKED_WRONG = re.compile(
+    rf"{DECOR}{{0,4}}[:—-]? ?(?:[✗☐] *(?:\n|\Z)|not\b|does(?: not|n't)|incorrect|wrong|unlikely|hardly)"
+)
 _TURNS = re.compile(
     r"\b(?:but|however|although|though|yet|actually|wait|on second thought|on the other hand|unless|only if|depends"
     r"|pero|sin embargo|aunque)\b"
@@ -149,12 +151,7 @@ def _offers_choice(mention: re.Match[str], words: Vocabulary) -> bool:
     answer, end = mention.string, mention.end()
     gap, value = _NEXT_IN_LIST.match(answer, end), VALUE.match(answer, end)
     following = words.mention.match(answer, gap.end()) if gap else None
-    if (
-        following
-        and words.label(following) != words.label(mention)
-        and not value
-        and "☐" not in answer[end : following.start()]
-    ):
+    if following and not value and words.label(following) != words.label(mention):
         return not is_ordinary_word(following) or bool(_ENDS_CLAUSE.match(answer, following.end()))
     if value and re.match(r" ?\| ?(?:yes|no|true|false)\b", answer[value.end() : value.end() + 9]):
         return True
@@ -183,7 +180,9 @@ def _is_a_verdict(mention: re.Match[str], written: str, words: Vocabulary) -> bo
     if _FULL_STOP.match(answer, end) or _GOES_ON.match(answer, end):
         return True
     rest = _SENTENCE_END.split(answer[end : end + _WINDOW])[0]
-    rivals = [m for m in words.mention.finditer(rest) if words.asks_for(m) and words.label(m) != words.label(mention)]
+    rivals = [
+        m for m in words.mention.finditer(rest) if not is_ordinary_word(m) and words.label(m) != words.label(mention)
+    ]
     is_label = written[mention.start() : end].isupper() or _ABOUT_THE_ITEM.match(answer[: end + len(rest)], end)
     return bool(is_label) and not rivals
 
