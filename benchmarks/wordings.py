@@ -1,7 +1,7 @@
 """Where the default prompt should put a definition, on validation items alone.
 
 Run `python -m benchmarks.wordings` in a folder whose harness.toml has the tables `edos` and `harm-c`, and whose data/
-holds EXIST's tweets and MAMI. Replies are stored there, so it resumes.
+holds EXIST's tweets and MAMI. Give the models `min_label_mass = 1e-9` there, so that every label is scored.
 """
 
 from collections import deque

@@ -46,8 +46,8 @@ def test_each_category_gets_its_own_cut_given_yes():
 
 def test_a_categorys_cut_serves_its_own_f1_and_not_that_of_its_absence():
     task, name = TASKS["categories"], "OBJECTIFICATION"
-    present = [0, 1, 1, 1, 0, 0, 1, 1, 1]
-    probs = [dict.fromkeys(task.labels, 0.0) | {name: (i + 1) / 10} for i in range(9)]
+    present = [0, 1, 1, 0, 0, 0, 1, 1]
+    probs = [dict.fromkeys(task.labels, 0.0) | {name: (i + 1) / 10} for i in range(len(present))]
     rows = [Prediction("", "ok", (), p, gold=Gold((name,) * has)) for p, has in zip(probs, present, strict=True)]
     assert fit_cuts(task, rows, 0.5)[name] == pytest.approx(0.15)
 

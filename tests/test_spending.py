@@ -8,7 +8,7 @@ import time
 from pathlib import Path
 
 import pytest
-from helpers import configure, labels, picture, posts, spawn, wait_until
+from helpers import configure, labels, picture, posts, spawn, wait_until, write_table
 from loopback import DROP, Raw, asked, completion, failure, files_of, number_of, text_of
 
 import harness
@@ -269,3 +269,9 @@ def test_a_translation_that_was_cut_off_is_never_used(needed, outcome, server):
 def test_a_table_that_begins_with_items_the_host_refuses_is_not_given_up_on(server):
     server.answer = lambda body: "Yes" if number_of(body) >= 40 else failure(400, code="content_filter")
     assert harness.run("api", posts(200)).metrics["counts"] == {"ok": 160, "refused": 40, "unparsed": 0, "error": 0}
+
+
+def test_a_table_whose_texts_are_all_empty_is_refused_before_any_call(server):
+    with pytest.raises(harness.InputError, match="no item has any text"):
+        harness.run("api", write_table([{"id": i, "text": " ", "label": i % 2} for i in range(4)]))
+    assert not server.bodies

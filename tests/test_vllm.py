@@ -17,7 +17,6 @@ from helpers import chances, configure, picture, posts, wait_until
 from local_models import answers, assert_same, backend_of, demo_pictures, mixed_requests, request, shown
 
 import harness
-from harness.backends import vllm_engine
 from harness.backends.local import LocalBackend
 from harness.backends.openai_chat import OpenAIBackend
 from harness.backends.openai_server import Server
@@ -61,6 +60,8 @@ def count_images(model):
 
 def test_one_pass_per_meme(monkeypatch, folder):
     """On the demo, or on the table of memes that MEMES names. Everything is counted from the engine's outputs."""
+    from harness.backends import vllm_engine
+
     monkeypatch.setenv("VLLM_ALLOW_INSECURE_SERIALIZATION", "1")
     monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parent))
     outputs, engines, receive, load = [], [], vllm_engine.VLLMEngine._receive, LocalBackend._load

@@ -30,6 +30,8 @@ def inputs_of(settings: RunSettings, prompt: Prompt, dataset: Dataset, model: Mo
         if settings.inputs or not inputs:
             lacking = f"dataset '{dataset.name}' has none" if model.config.vision else f"'{model.name}' cannot see them"
             raise InputError(f"This run needs images, but {lacking}.")
+    if inputs == {"text"} and not any(item.text.strip() for item in dataset.items):
+        raise InputError(f"{dataset.config.location}: no item has any text, and this run shows the model nothing else.")
     asked = {"caption"} & inputs | ({"text"} & inputs if settings.inputs else set())
     for name in asked - prompt.item_fields:
         raise InputError(f"{prompt.path} never prints item.{name}, so the model would not see it.")
