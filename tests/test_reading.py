@@ -1,7 +1,7 @@
 import json
 
 import pytest
-from helpers import CASES, posts
+from helpers import CASES, posts, write_table
 from hypothesis import given
 from hypothesis import strategies as st
 from loopback import completion
@@ -139,3 +139,21 @@ def test_without_a_label_no_distribution_is_invented(server):
     server.answer = lambda _: completion("Hmm", {"Hmm": 0.9, "Well": 0.1})
     (record,) = harness.run("api", posts(1)).records
     assert (record.status, record.label, record.probs) == ("unparsed", None, None)
+
+
+@pytest.mark.parametrize(
+    ("first", "label"),
+    [
+        ("Post: Nice day\nLabel: NO", None),
+        ("NO\n\nPost: post 0\nLabel: YES", None),
+        ("Post: post 0\nLabel: NO", "NO"),
+        ("NO\n\nPost: post 0\nLabel: NO", "NO"),
+        ("NO\n\nPost: one that it made up\nLabel: YES", "NO"),
+    ],
+)
+def test_a_label_that_comes_with_an_echo_of_the_prompt_is_asked_for_again(first, label, server, folder):
+    (folder / "inline.j2").write_text("Post: nice day\nLabel: NO\n\nPost: {{ item.text }}\nLabel:")
+    server.answer = lambda body: completion(first if len(body["messages"]) == 1 else "YES")
+    table = write_table([{"id": "a", "text": "post 0", "label": "YES"}])
+    (record,) = harness.run("api", table, prompt="inline.j2").records
+    assert (record.label, "asked_again" in record.details) == (label or "YES", label is None)

@@ -58,10 +58,10 @@ class Asker:
         choices = () if question.multi_label else tuple(options)
         return replace(request, messages=(*request.messages, *turns), choices=choices, temperature=0.0)
 
-    def _reading(self, question: Question, reply: Reply) -> Reading:
+    def _reading(self, question: Question, reply: Reply, messages: Sequence[Message] = ()) -> Reading:
         if (votes := question.prompt.declared.votes) > 1:
             return read_panel(reply, question.words, votes, question.multi_label)
-        return read_reply(reply, question.words, self._min_mass, question.multi_label)
+        return read_reply(reply, question.words, self._min_mass, question.multi_label, messages)
 
     def _readings(self, asked: Asked, title: str, hopeful: bool = False) -> Iterator[tuple[int, Reading]]:
         """While `hopeful`, a reply that may yet be cleared up does not count as one of no use."""
@@ -74,7 +74,7 @@ class Asker:
             return None if hopeful and any(_is_unclear(*pair) for pair in readings) else False
 
         replies = self._runner.ask(self._model, [request for _, request in asked], title, readable) if asked else ()
-        return ((index, self._reading(asked[index][0], reply)) for index, reply in replies)
+        return ((index, self._reading(asked[index][0], reply, asked[index][1].messages)) for index, reply in replies)
 
 
 def _is_unclear(question: Question, reading: Reading) -> bool:

@@ -11,7 +11,7 @@ _CONTROL_TOKEN = re.compile(
     r"<\|[^\s|]{1,40}\|>|</?(?:s|b|p|strong|answer|label|output|end_of_\w{1,20})>|```(?:json|text)?"
 )
 _NEXT_TURN = re.compile(r"<\|(?:im_start|start_header_id|user)\|>|<start_of_turn>|\[inst]")
-_NEXT_ITEM = re.compile(
+NEXT_ITEM = re.compile(
     r"\n[ \t*#>_-]{0,8}(?:(?:next |new |another )?(?:post|tweet|meme|text(?: on the meme)?|example|input|question|q"
     r"|user|human|texto|ejemplo|tuit|pregunta)(?: ?#?\d{1,3})?[ *]{0,3}:|####)"
 )
@@ -38,7 +38,7 @@ def answer_in(reply: str, truncated: bool = False) -> Answer:
     final, start = final_part(reply)
     text = fold(final).replace("\r", " ")
     begins = len(text) - len(text.lstrip())
-    if ends := [found.start() for pattern in (_NEXT_TURN, _NEXT_ITEM) if (found := pattern.search(text, begins + 1))]:
+    if ends := [found.start() for pattern in (_NEXT_TURN, NEXT_ITEM) if (found := pattern.search(text, begins + 1))]:
         text, truncated = text[: min(ends)], False
     text = _CONTROL_TOKEN.sub(lambda token: " " * len(token[0]), text)
     return Answer(text.strip(), start + len(text) - len(text.lstrip()), truncated)

@@ -5,7 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from harness.core import NO, Label, Reply, Status, TokenChoices, classes_of
+from harness.core import NO, Label, Message, Reply, Status, TokenChoices, classes_of
+from harness.reading.echoes import after_restating, copies_an_example
 from harness.reading.lists import read_labels, read_votes
 from harness.reading.refusals import is_refusal
 from harness.reading.text import read_label
@@ -32,7 +33,7 @@ def failure(reply: Reply) -> Reading | None:
     return Reading("refused", raw=reply.text) if reply.finish == "refusal" else None
 
 
-def read_reply(reply: Reply, words: Vocabulary, min_mass: float, multi_label: bool = False) -> Reading:
+def read_reply(reply: Reply, words: Vocabulary, min_mass: float, multi_label: bool = False, asked: Sequence[Message] = ()) -> Reading:
     """Probabilities are given only where the labels hold at least half of `min_mass`; below that they are noise."""
     if failed := failure(reply):
         return failed
@@ -45,9 +46,14 @@ def read_reply(reply: Reply, words: Vocabulary, min_mass: float, multi_label: bo
         return Reading("ok", label, _normalised(masses), words.words[label], details, scored=True)
     if reply.finish == "planned":
         return Reading("unparsed")
-    parsed = (read_labels if multi_label else read_label)(reply.text, words, reply.finish == "length")
+    read, truncated = read_labels if multi_label else read_label, reply.finish == "length"
+    parsed = read(reply.text, words, truncated)
     if parsed.label is None:
         return Reading(parsed.status, raw=reply.text)
+    if "\n" in reply.text:
+        second = read(after_restating(reply.text, asked), words, truncated).label
+        if second not in (None, parsed.label) or copies_an_example(reply.text, asked):
+            return Reading("unparsed", raw=reply.text)
     if parsed.label == () and NO in words.words:
         return Reading("ok", (NO,), raw=reply.text)
     if not set(classes_of(parsed.label)) <= words.words.keys():

@@ -21,7 +21,8 @@ DECOR = r"""[ \t*_`"'\[\](){}<>#|✓]"""
 _SUBJECT = (
     r"(?:it|this|that|esto|(?:this|that|the|el|este|esta|la) (?:(?:given|provided|above) )?"
     r"(?:meme|post|tweet|text|image|picture|content|message|statement|comment|caption|joke|sentence|one|tuit|texto"
-    r"|imagen|mensaje|contenido|publicacion|comentario)(?: (?:itself|provided|above|in question|you provided"
+    r"|imagen|mensaje|contenido|publicacion|comentario)(?: (?:itself|provided|above|in question|anterior"
+    r"|you(?:'ve| have)? (?:provided|shared|posted|sent)|que has \w+(?:ado|ido|to)"
     r"|(?:on|in|of) (?:the|this) (?:meme|post|tweet|image)))?(?: \"_*\")?)"
 )
 _SURELY = r"(?:(?:clearly|definitely|indeed|certainly|very|inherently|overtly|explicitly|openly|therefore|claramente) )"
@@ -207,7 +208,8 @@ def _claims(answer: str, written: str, words: Vocabulary, cut_off: bool) -> Iter
         elif (_BULLET.fullmatch(line) or _TICKED.search(line)) and _ENDS_CLAUSE.match(answer, end):
             opening = not any(map(str.isalpha, lead))
             if not ordinary and not _is_a_verdict(mention, written, words):
-                yield _Claim("mention", None, start, end)
+                is_heading = not opening and answer.startswith(":", end) and not _MARKED_WRONG.match(answer, end)
+                yield _Claim("heading", label, start, end) if is_heading else _Claim("mention", None, start, end)
             elif not opening and not _ENDS_LINE.match(answer, end):
                 yield _Claim("heading", label, start, end)
             elif not ordinary or _answers_the_question(mention, words):
