@@ -160,7 +160,10 @@ def p_value(first, second, size):
 
 @pytest.mark.parametrize("size", [4, 10, 30, 100, 1000])
 def test_the_paired_test_keeps_its_level(size):
-    names, trials = ("macro_f1", "auc", "icm", "calibration_error"), int(os.environ.get("TRIALS", 3000 if size == 100 else 1000))
+    names, trials = (
+        ("macro_f1", "auc", "icm", "calibration_error"),
+        int(os.environ.get("TRIALS", 3000 if size == 100 else 1000)),
+    )
     rejected = dict.fromkeys(names, 0)
     for sample in samples(population(), size, names, trials):
         for name, pair in sample.items():

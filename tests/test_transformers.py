@@ -110,6 +110,7 @@ def test_labels_that_hold_little_probability_are_not_guessed_from(llama):
     configure("models", "noise", backend="transformers", model=llama, vision=False, max_tokens=3)
     run = harness.run("noise", posts(2))
     assert [(r.status, r.probs, r.details["generated"]) for r in run.records] == [("unparsed", None, True)] * 2
+    assert run.manifest["usage"]["requests"] == 2 * 4  # the question and the second one, each scored and then written
     assert run.manifest["model"]["sampling"]["repetition_penalty"] == 1
 
 

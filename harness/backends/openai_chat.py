@@ -109,8 +109,12 @@ class _Calls:
 
         self._backend, self._server, self._model = backend, backend.server, backend.server.model
         self._openai, self._httpx = openai, httpx2
-        limits = httpx2.Limits(max_connections=None, max_keepalive_connections=self._model.concurrency)
-        self._client = openai.AsyncOpenAI(**options, http_client=openai.DefaultAsyncHttpxClient(limits=limits))
+        # A client for each call in flight, since a shared pool looks through all its connections for every request.
+        trusted = httpx2.create_ssl_context()
+        self._connect = lambda: openai.AsyncOpenAI(
+            **options, http_client=openai.DefaultAsyncHttpxClient(verify=trusted)
+        )
+        self._idle = [self._connect()]
         self._retrying = tenacity.AsyncRetrying(sleep=self._pause, **self._server.retry_policy())
         self._failures_in_a_row = self._active = 0
         self._fatal: Exception | None = None
@@ -125,7 +129,7 @@ class _Calls:
             for task in tasks:
                 task.cancel()
             await asyncio.gather(*tasks, return_exceptions=True)
-            await self._client.close()
+            await asyncio.gather(*(client.close() for client in self._idle))
 
         asyncio.run_coroutine_threadsafe(shut_down(), self.loop).result()
         self.loop.call_soon_threadsafe(self.loop.stop)
@@ -221,12 +225,12 @@ class _Calls:
                 self._vacancy.notify_all()
 
     async def _post(self, request: Request, dialect: Dialect, content: bytes) -> Reply:
-        server = self._server
+        server, client = self._server, self._idle.pop() if self._idle else self._connect()
         try:
             # The whole call is timed: the SDK's own timeout restarts with every byte that trickles in.
             async with asyncio.timeout(self._model.timeout):
                 # post() skips the typed method's walk over the body and its models, most of a call's CPU time.
-                response = await self._client.post("/chat/completions", cast_to=self._httpx.Response, content=content)
+                response = await client.post("/chat/completions", cast_to=self._httpx.Response, content=content)
         except self._openai.APIStatusError as error:
             self._backend.reached = True
             return server.failure(error.status_code, error.response.text, error.response.headers)
@@ -235,6 +239,8 @@ class _Calls:
         except self._openai.APIConnectionError as error:
             sent = not isinstance(error.__cause__, self._httpx.ConnectError)
             raise Transient(server.without_key(f"connection failed: {error.__cause__!r}"), billed=sent) from None
+        finally:
+            self._idle.append(client)
         self._backend.reached = True
         try:
             body = json.loads(response.content)

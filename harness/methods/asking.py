@@ -29,20 +29,25 @@ class Asker:
             if len(unclear) == PATIENCE["unreadable"]:  # find out now whether the second question is of any use
                 readings |= self._asked_again(asked, unclear, title)
                 unclear.clear()
-        unsure = [i for i, r in readings.items() if r.scored and r.details["label_mass"] < self._min_mass]
-        # The model may have meant to say something else, so see what it writes.
-        in_words = [(asked[i][0], replace(asked[i][1], choices=())) for i in unsure]
-        for place, written in self._readings(in_words, f"{title}, in words"):
-            readings[unsure[place]] = confirmed(readings[unsure[place]], written)
+        readings |= self._in_words(asked, readings, title)
         if self._asks_again:
             readings |= self._asked_again(asked, readings, title)
         return [readings[index] for index in range(len(asked))]
 
+    def _in_words(self, asked: Asked, readings: Mapping[int, Reading], title: str) -> dict[int, Reading]:
+        """Where the labels hold little probability, the model may mean something else, so see what it writes."""
+        unsure = [i for i, r in readings.items() if r.scored and r.details["label_mass"] < self._min_mass]
+        written = self._readings(
+            [(asked[i][0], replace(asked[i][1], choices=())) for i in unsure], f"{title}, in words"
+        )
+        return {unsure[place]: confirmed(readings[unsure[place]], reading) for place, reading in written}
+
     def _asked_again(self, asked: Asked, readings: Mapping[int, Reading], title: str) -> dict[int, Reading]:
         unread = [index for index, reading in readings.items() if _is_unclear(asked[index][0], reading)]
         again = [(asked[i][0], self._label_alone(*asked[i], str(readings[i].raw))) for i in unread]
-        answers = self._readings(again, f"{title}, asked again")
-        return {unread[place]: followed_up(readings[unread[place]], second) for place, second in answers}
+        answers = dict(self._readings(again, f"{title}, asked again"))
+        answers |= self._in_words(again, answers, f"{title}, asked again")
+        return {unread[place]: followed_up(readings[unread[place]], second) for place, second in answers.items()}
 
     def _label_alone(self, question: Question, request: Request, said: str) -> Request:
         options = list(question.words.words.values())

@@ -33,7 +33,9 @@ def failure(reply: Reply) -> Reading | None:
     return Reading("refused", raw=reply.text) if reply.finish == "refusal" else None
 
 
-def read_reply(reply: Reply, words: Vocabulary, min_mass: float, multi_label: bool = False, asked: Sequence[Message] = ()) -> Reading:
+def read_reply(
+    reply: Reply, words: Vocabulary, min_mass: float, multi_label: bool = False, asked: Sequence[Message] = ()
+) -> Reading:
     """Probabilities are given only where the labels hold at least half of `min_mass`; below that they are noise."""
     if failed := failure(reply):
         return failed
@@ -104,9 +106,9 @@ def _deciding_masses(tokens: TokenChoices, text: str, offset: int, words: Vocabu
             continue
         masses: dict[str, float] = {}
         for rival, logprob in rivals:
-            labels = words.labels_begun_by(said + rival) if squeeze(rival) else set()
+            labels = words.labels_begun_by(said + rival) if not said or squeeze(rival) else set()
             if len(labels) == 1 and logprob > -9999:
-                label = labels.pop()
+                (label,) = labels
                 masses[label] = masses.get(label, 0.0) + math.exp(min(logprob, 0.0))
         listed = [math.exp(min(logprob, 0.0)) for _, logprob in rivals if logprob > -9999]
         return masses, max(_LEAST_CHANCE, min([*listed, max(1 - sum(listed), _ROUNDING)]))

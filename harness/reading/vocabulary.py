@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Mapping
+from functools import lru_cache
 
 from harness.core import NO, YES
 
@@ -95,6 +96,7 @@ class Vocabulary:
         spellings = (_JOINER.join("_?".join(part) for part in re.findall(r"[^\W_]+", phrase)) for phrase in phrases)
         alternatives = "|".join(sorted(set(spellings), key=lambda spelling: (-len(spelling), spelling)))
         self.mention = re.compile(rf"(?<![^\W_])(?:{alternatives})(?![^\W_])")
+        self.labels_begun_by = lru_cache(4096)(self._labels_begun_by)  # every reply lists much the same rivals
 
     def label(self, mention: re.Match[str]) -> str:
         return self.label_of[squeeze(mention[0])]
@@ -103,7 +105,7 @@ class Vocabulary:
         """Whether this is the prompt's own word, and not a synonym."""
         return squeeze(mention[0]) == squeeze(self.words.get(self.label(mention), ""))
 
-    def labels_begun_by(self, text: str) -> set[str]:
+    def _labels_begun_by(self, text: str) -> set[str]:
         """The labels that text could be the start of, preferring the prompt's own words to their synonyms."""
         start = squeeze(text)
         if not start:
