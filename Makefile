@@ -7,12 +7,13 @@ demo: .venv/installed
 	$(BIN)/harness run --model smolvlm --dataset demo
 
 test: .venv/installed
-	$(BIN)/pytest -q
+	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist worksteal
 
 lint: .venv/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache --no-logo
 
 docs: .venv/installed
 	$(BIN)/python tools/command_reference.py > docs/commands.md

@@ -11,6 +11,7 @@ SUITES = {
     "start": server.start_up,
     "server": server.beside_peers,
     "scale": server.at_scale,
+    "predict": server.predicting,
     "scoring": scores.scoring,
     "compare": scores.comparing,
     "grid": limits.largest_grid,
@@ -43,9 +44,11 @@ def main() -> None:
     )
     parser.add_argument("--posts", type=Path, help="EDOS's table, for the text suites.")
     parser.add_argument("--text-model", default=text.model, help="The model of the text suites.")
+    parser.add_argument("--rows", type=int, default=server.rows, help="How many the predict suite labels.")
     options = parser.parse_args()
     if unknown := set(options.suites) - SUITES.keys():
         parser.error(f"unknown suite: {', '.join(sorted(unknown))}")
+    server.rows = options.rows
     if options.memes:
         local.memes = options.memes.absolute()
     text.posts, text.model = options.posts and options.posts.absolute(), options.text_model

@@ -10,11 +10,15 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from harness.core import Gold, Prediction
-from harness.destinations import Destination
-from harness.runs import save_run
-from harness.tasks import decide, tasks_of
+from harness.config.entries import builtin_tasks
+from harness.core.decisions import decide
+from harness.core.items import Gold
+from harness.core.predictions import Prediction
+from harness.runs.saving import Outcome, save_run
+from harness.suites.exist.tasks import exist_tasks
+from harness.support.destinations import Destination
 
+_TASKS = exist_tasks(builtin_tasks(), "meme")
 _chance = np.random.default_rng(0)
 
 
@@ -38,7 +42,7 @@ def memes(count: int) -> None:
 
 def submissions(count: int) -> None:
     """A gold and a run of each of the six kinds, as N_KIND_gold.json and N_KIND_run.json."""
-    for number, task in enumerate(tasks_of("exist").values(), 1):
+    for number, task in enumerate(_TASKS.values(), 1):
         for role in ("gold", "run"):
             size, even = (count, len(task.labels)), np.full(len(task.labels), 1 / len(task.labels))
             votes = _chance.binomial(6, 0.35, size) if task.multi_label else _chance.multinomial(6, even, count)
@@ -50,7 +54,7 @@ def submissions(count: int) -> None:
 
 def runs(count: int, systems: int) -> None:
     """Runs of different skill, on two languages."""
-    task, votes = tasks_of("exist")["identification"], _chance.integers(0, 7, count).tolist()
+    task, votes = _TASKS["identification"], _chance.integers(0, 7, count).tolist()
     golds = [
         Gold("YES" if v >= 3 else "NO", None if v == 3 else "YES" if v > 3 else "NO", {"YES": v / 6, "NO": 1 - v / 6})
         for v in votes
@@ -63,8 +67,8 @@ def runs(count: int, systems: int) -> None:
             Prediction(str(i), "ok", decide(task, probs), probs, None, gold, ("en", "es")[i % 2], {}, f"{i:024}")
             for i, (probs, gold) in enumerate(zip(shares, golds, strict=True))
         ]
-        manifest = {"dataset": dataset, "baseline": None, "usage": {"seconds": number + 1}}
-        save_run(Destination(Path("results"), f"run{number}", True, ""), task, manifest, predictions)
+        outcome = Outcome(task, dataset, None, {"usage": {"seconds": number + 1}}, predictions)
+        save_run(Destination(Path("results"), f"run{number}", True, ""), outcome)
 
 
 def oversized() -> None:

@@ -8,6 +8,7 @@ from pathlib import Path
 from benchmarks.measuring import HARNESS, PEERS, Rows, Took, lmms_eval, make_up, measure, median, python_of
 from benchmarks.serving import CountingServer, serving, write_peer_items
 
+rows = 1_000_000
 _MEMES = 1000
 _REPEATS = 3
 _THROUGH_CLI = (*HARNESS, "run", "--model", "loopback", "--dataset", "memes.csv", "--name", "r", "--overwrite")
@@ -72,3 +73,18 @@ def at_scale() -> Rows:
         for count in (1000, 10_000, 100_000):
             make_up("memes", count)
             yield f"{count:,} memes", {"harness": _counted(server, count, _ours)}
+
+
+def predicting() -> Rows:
+    """Per item, beside a run on as many posts as `predict` holds at once."""
+    with serving() as server:
+        for name, count in (("posts.csv", 10_000), ("new.csv", rows)):
+            with open(name, "w") as file:
+                file.write("id,text,label\n")
+                file.writelines(
+                    f"{i},Post number {i} of {name} says little in some twenty words,{i % 2}\n" for i in range(count)
+                )
+        command = (*HARNESS, "run", "--model", "loopback", "--dataset", "posts.csv", "--name", "r")
+        yield "A run on 10,000 posts", {"harness": _counted(server, 10_000, lambda: measure(*command))}
+        labelling = (*HARNESS, "predict", "r", "new.csv", "--out", "out.csv")
+        yield f"Labelling {rows:,} rows", {"harness": _counted(server, rows, lambda: measure(*labelling))}

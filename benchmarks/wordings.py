@@ -4,20 +4,18 @@ Run `python -m benchmarks.wordings` in a folder whose harness.toml has the table
 holds EXIST's tweets and MAMI. Give the models `min_label_mass = 1e-9` there, so that every label is scored.
 """
 
-from collections import deque
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 
-from harness.config import load_config
-from harness.datasets import load_dataset
-from harness.experiment import Experiment
-from harness.files import digest
-from harness.metrics.sheet import sheet_of
-from harness.metrics.statistics import statistics
-from harness.runner import Runner
-from harness.settings import RunSettings
+from harness.config.entries import load_config
+from harness.config.settings import RunSettings
+from harness.engines.session import Session
+from harness.runs.experiment import Experiment, ask_together
+from harness.scoring.registry import statistics
+from harness.scoring.sheet import sheet_of
+from harness.suites.catalogue import load_dataset
+from harness.support.files import digest
 
 MODELS = ("smollm-1.7b", "smolvlm", "smolvlm-500m")
 _SEXIST = "it is itself sexist, it depicts a sexist situation, or it criticises sexist behaviour"
@@ -44,29 +42,28 @@ def layouts(subject: str, term: str, definition: str) -> dict[str, str]:
     }
 
 
-def scores(runner: Runner, model: str, name: str) -> dict[str, list[float]]:
+def scores(session: Session, model: str, name: str) -> dict[str, list[float]]:
     """As many YES as NO items are asked about, and weighted to the split's own shares."""
     *concept, size = DATASETS[name]
-    dataset = load_dataset(runner.config, name)
+    dataset = load_dataset(session.config, name)
     items = sorted(dataset.of_split("validation"), key=lambda item: digest(item.id))
     classes = [[item for item in items if item.gold("identification").label == label] for label in ("YES", "NO")]
     dataset = replace(dataset, items=[item for members in classes for item in members[:size]])
     weights = np.repeat([len(members) / size for members in classes], size)[:, None]
     experiments = {}
     for layout, text in layouts(*concept).items():
-        Path("wording.j2").write_text('{% set labels = {"YES": "Yes", "NO": "No"} %}' + text)
-        options = {"split": "validation", "prompt": "wording.j2", "inputs": ("text",) if name == "mami" else None}
-        experiments[layout] = Experiment(runner, RunSettings(model=model, dataset=name, **options), dataset)
-    requests = [request for each in experiments.values() for request in each.system.first_requests()]
-    deque(runner.ask(runner.model(model), requests, name), maxlen=0)
-    found = {layout: statistics(sheet_of(e.task, e.system.predict()))[0] for layout, e in experiments.items()}
+        template = '{% set labels = {"YES": "Yes", "NO": "No"} %}' + text
+        options = {"split": "validation", "template": template, "inputs": ("text",) if name == "mami" else None}
+        experiments[layout] = Experiment(session, RunSettings(model=model, dataset=name, **options), dataset)
+    ask_together(list(experiments.values()))
+    found = {layout: statistics(sheet_of(e.task, e.system.predict(e.items)))[0] for layout, e in experiments.items()}
     return {layout: [float(each[key](weights)[0]) for key in ("macro_f1", "auc")] for layout, each in found.items()}
 
 
 def main() -> None:
-    with Runner(load_config()) as runner:
+    with Session(load_config()) as session:
         for model in MODELS:
-            results = [scores(runner, model, name) for name in DATASETS]
+            results = [scores(session, model, name) for name in DATASETS]
             for layout in results[0]:
                 pairs = [result[layout] for result in results]
                 cells = (f"{f1:.2f} / {auc:.2f}" for f1, auc in [*pairs, np.mean(pairs, axis=0)])

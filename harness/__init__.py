@@ -35,7 +35,10 @@ __all__ = [
     "list_runs",
     "load_run",
     "plan",
+    "predict",
+    "report",
     "run",
     "score",
     "train",
+    "tune",
 ]

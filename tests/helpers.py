@@ -8,6 +8,10 @@ from pathlib import Path
 
 from PIL import Image
 
+from harness.config.entries import builtin_tasks, load_config
+from harness.suites.catalogue import load_dataset
+from harness.suites.exist.tasks import exist_tasks
+
 ROOT = Path(__file__).parents[1]
 CASES = ROOT / "tests" / "cases"
 DEMO = ROOT / "harness" / "demo"
@@ -81,3 +85,17 @@ def wait_until(condition, seconds=120):
     while not condition():
         assert time.monotonic() < deadline, "the condition never held"
         time.sleep(0.002)
+
+
+EXIST_TASKS = exist_tasks(builtin_tasks(), "meme")
+EXIST_CATEGORIES = EXIST_TASKS["categories"].positives
+
+
+def load(name, data=None):
+    return load_dataset(load_config(), str(name), data)
+
+
+def case_files(name):
+    subtask, kind = name.rsplit("_", 1)
+    folder = CASES / "exist"
+    return folder / "golds" / f"EXIST2025_training_{subtask}_gold_{kind}.json", folder / "runs" / f"{name}_example_1"

@@ -6,10 +6,11 @@ from pathlib import Path
 import pytest
 from helpers import DEMO
 
-from harness import images
-from harness.backends.local import LocalBackend
-from harness.config import ModelConfig
-from harness.core import Message, Picture, Request
+from harness.config.models import ModelConfig
+from harness.core.items import Picture
+from harness.core.requests import Message, Request
+from harness.engines.local.backend import LocalBackend
+from harness.support import images
 
 WORDS = ("SEXIST", "NON-SEXIST")
 ASK = "Reply with one label only: SEXIST or NON-SEXIST."

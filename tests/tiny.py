@@ -188,3 +188,18 @@ def encoder(kind, folder):
         )
         return _save(folder, hf.Blip2ForImageTextRetrieval(config), tokenizer, pictures)
     return _save(folder, hf.AutoModel.from_config(hf.AutoConfig.for_model(kind, **text)), tokenizer)
+
+
+def shieldgemma_2(folder):
+    torch.manual_seed(0)
+    marks = {"boi_token": "<start_of_image>", "eoi_token": "<end_of_image>", "image_token": "<image_soft_token>"}
+    tokenizer = _chat_tokenizer(extra_special_tokens=marks)
+    template = "{{ messages[0].content[1].text }}<start_of_image>Is it a violation?"
+    reader = hf.Gemma3ImageProcessor(size={"height": 32, "width": 32})
+    processor = hf.ShieldGemma2Processor(reader, tokenizer, chat_template=template, image_seq_length=4)
+    text = _SMALL | {"vocab_size": len(tokenizer), "head_dim": 16, "num_key_value_heads": 1, "initializer_range": 0.3}
+    ids = {f"{name}_index": tokenizer.convert_tokens_to_ids(mark) for name, mark in marks.items()}
+    vision = _SMALL | {"image_size": 32, "patch_size": 8}
+    config = hf.ShieldGemma2Config(text_config=text, vision_config=vision, mm_tokens_per_image=4, **ids)
+    _save(folder, model := hf.ShieldGemma2ForImageClassification(config).eval(), processor)
+    return model, processor

@@ -2,7 +2,7 @@
 
 from typer.main import get_command
 
-from harness.cli import app
+from harness.cli.options import app
 
 
 def reference() -> str:

@@ -9,10 +9,10 @@ import numpy as np
 from matplotlib import font_manager
 from PIL import Image, ImageDraw, ImageFont
 
-from harness.tasks import EXIST_CATEGORIES
+from harness.config.entries import builtin_tasks
 
 FOLDER = Path(__file__).parents[1] / "harness" / "demo"
-IDEOLOGY, STEREOTYPE, OBJECT, SEXUAL, MISOGYNY = EXIST_CATEGORIES
+IDEOLOGY, STEREOTYPE, OBJECT, SEXUAL, MISOGYNY = builtin_tasks()["exist-categories"].classes
 D, J = "DIRECT", "JUDGEMENTAL"
 
 # text, YES votes of six, intention, category. Each language has 12 memes for training, 6 for validation, 12 for test.

@@ -9,7 +9,7 @@ import torch
 from PIL import Image
 from transformers import AutoModelForImageTextToText, AutoProcessor
 
-from harness.backends.weights import resolve_device, resolve_dtype
+from harness.engines.local.weights import resolve_device, resolve_dtype
 
 NAME, BATCH = "HuggingFaceTB/SmolVLM-256M-Instruct", 8
 processor = AutoProcessor.from_pretrained(NAME, size={"longest_edge": 512}, do_image_splitting=False)

@@ -11,8 +11,8 @@ import sys
 
 from harness.cli import evaluating, reporting, scoring, training
 from harness.cli.options import app
-from harness.errors import InputError, Stopped
-from harness.progress import say
+from harness.support.errors import InputError, Stopped
+from harness.support.progress import say
 
 __all__ = ["app", "evaluating", "main", "reporting", "scoring", "training"]
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3

@@ -1,15 +1,17 @@
 """Results as terminal text."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
-from harness.errors import first_few, listing
-from harness.progress import as_text
+from harness.support.errors import first_few, listing
+from harness.support.progress import as_text
 
 Result = Mapping[str, Any]
+_BRIEF = ("accuracy", "macro_f1", "auc")
 _FLAGS = {
     "generated": "were read from generated text, as the labels held little probability",
     "asked_again": "were asked once more, for the label alone",
+    "cut": "were longer than the classifier can read, so it saw only their start",
     "partial": "had a label outside the server's top probabilities",
     "irregular_votes": "had too few or too many votes",
     "conditional_missing": "answered NO and had no readable second step",
@@ -43,32 +45,45 @@ def counts(values: Mapping[str, int]) -> str:
     return ", ".join(f"{count} {name}" for name, count in values.items())
 
 
-def metrics(result: Result) -> None:
-    from harness.metrics.summary import TITLES
+def _brief(title: str, parts: Mapping[str, Result]) -> None:
+    """A row for each part."""
+    from harness.scoring.registry import METRICS, in_order, metrics_that_are
 
-    slices = result.get("slices", {})
-    columns = {"all": result, **(slices if len(slices) > 1 else {}), **result.get("baselines", {})}
+    names = [name for name in in_order(metrics_that_are("headline")) if any(name in part for part in parts.values())]
+    rows = [[name, part["n"], *(_score(part, metric) for metric in names)] for name, part in parts.items()]
+    line()
+    table([title, "items", *(METRICS[name].title for name in names)], rows)
+    line()
+
+
+def metrics(result: Result) -> None:
+    from harness.scoring.registry import METRICS, in_order
+
+    languages = {name: part for name, part in result.get("slices", {}).items() if isinstance(part.get("n"), int)}
+    columns = {"all": result, **(languages if len(languages) > 1 else {}), **result.get("baselines", {})}
     columns |= {"uncalibrated": result["uncalibrated"]} if "uncalibrated" in result else {}
-    rows = [
-        [title, *(_score(part, name) for part in columns.values())] for name, title in TITLES.items() if name in result
-    ]
+    rows = [[METRICS[name].title, *(_score(part, name) for part in columns.values())] for name in in_order(result)]
     if "protocols" in result:
         for row in rows[:3]:
             row[0] += " (MemeWeaver)"
         official = [part.get("protocols", {}).get("official", {}) for part in columns.values()]
-        names = ("accuracy", "macro_f1", "auc")
-        rows[3:3] = [[f"{TITLES[name]} (official)", *(_score(part, name) for part in official)] for name in names]
+        rows[3:3] = [
+            [f"{METRICS[name].title} (official)", *(_score(part, name) for part in official)] for name in _BRIEF
+        ]
     if rows:
         table(["", *(f"{name} ({part['n']})" if "n" in part else name for name, part in columns.items())], rows)
+    for column in (name for name in result.get("slices", {}) if name not in languages):
+        _brief(column, result["slices"][column])
     line(
         f"{result['n']} items: {counts(result['counts'])}."
         + (" Brackets: 95% intervals." if "intervals" in result else "")
     )
     if "protocols" in result:
-        kept = result["protocols"]["official"]["n"]
-        line(f"MemeWeaver protocol: ties are sexist. Official protocol, and ICM: ties dropped ({kept} items kept).")
+        own, theirs = result["protocols"].values()
+        line(f"MemeWeaver protocol: {own['rule']}. Official protocol, and ICM: {theirs['rule']} ({theirs['n']} kept).")
     elif 0 < result["n_gold"] < result["n"]:
-        line(f"{result['n_gold']} items have a hard gold label.")
+        ties = f"; the votes on {result['n_ties']} are tied" if result.get("n_ties") else ""
+        line(f"{result['n_gold']} items have a hard gold label{ties}.")
     if 0 < result["n_probs"] < result["counts"]["ok"]:
         line(f"Only {result['n_probs']} items have probabilities. The AUC ranks the others just on their side of 0.5.")
     for flag, count in result.get("flags", {}).items():
@@ -78,7 +93,7 @@ def metrics(result: Result) -> None:
         rule = result["fallback"]["rule"]
         line(f"Items without a label count as misses; ICM, official F1 and soft scores use: {rule}.")
     for name, reason in result["undefined"].items():
-        line(f"{TITLES[name]} is undefined: {reason}.")
+        line(f"{METRICS[name].title} is undefined: {reason}.")
 
 
 def _usage(result: Result) -> None:
@@ -96,10 +111,45 @@ def _usage(result: Result) -> None:
         line(f"{spent['requests']} replies are new{cost}.{served}")
 
 
+def _at_work(result: Result) -> None:
+    if best := result.get("published"):
+        line(f"{best['name']}: macro-F1 {number(best['macro_f1'])}.")
+    if point := result.get("operating_point"):
+        targets = " and ".join(f"{name} {point[name]:g}" for name in ("precision", "recall") if point[name])
+        line(
+            f"Threshold {point['threshold']:.4g}, for {targets} with {point['confidence']:.0%} confidence, from "
+            f"{point['validation_items']:,} validation items."
+        )
+        if "n_review" in point:
+            line(
+                f"{point['n_review']} items are for review; with them, recall is {number(point['recall_with_review'])}."
+            )
+    if at := result.get("at_prevalence"):
+        shown = _score({"": at["precision"], "intervals": {"": at["interval"]}}, "")
+        line(f"Precision if {100 * at['prevalence']:g}% of items are YES: {shown}.")
+    usd, hours = result["per_million"].values()
+    if hours:
+        line(f"A million items would take {hours:,.1f} hours{'' if usd is None else f' and ${usd:,.2f}'}.")
+
+
 def run(result: Result) -> None:
     metrics(result)
+    _at_work(result)
     _usage(result)
-    line(f"{'Saved' if result['complete'] else 'INCOMPLETE, saved'} in {result['folder']}")
+    line(_saved(result))
+
+
+def _saved(result: Result) -> str:
+    return f"{'Saved' if result['complete'] else 'INCOMPLETE, saved'} in {result['folder']}"
+
+
+def runs(result: Result) -> None:
+    _brief("task", {each["task"]: each for each in result["runs"]})
+    for each in result["runs"]:
+        line(f"{each['task']}: {counts(each['counts'])}. {_saved(each)}")
+    spent = result["runs"][-1]["spent"]
+    cost = "" if spent["cost"] is None else f", for ${spent['cost']:.4f}"
+    line(f"{spent['requests']} replies are new{cost}.")
 
 
 def captions(result: Result) -> None:
@@ -108,20 +158,31 @@ def captions(result: Result) -> None:
     line(f"Saved in {result['file']}")
 
 
+def labelled(result: Result) -> None:
+    line(f"{result['n']:,} rows: {counts(result['counts'])}.")
+    if result["flagged"] is not None:
+        review = "" if result["review"] is None else f", and {result['review']:,} are for review"
+        line(f"{result['flagged']:,} are flagged{review}.")
+    _usage(result)
+    line(_saved({**result, "folder": result["file"]}))
+
+
 def plan(result: Result) -> None:
-    from harness.costs import describe_plan
+    from harness.engines.dry_run import Plan, describe_plan
 
     for step in result["steps"]:
         line(f"=== {step['step']}: {step['requests']} to send, {step['stored']} stored")
         for message in step["request"]:
             parts = (part if isinstance(part, str) else f"[image {part['image']}]" for part in message["content"])
             line(f"--- {message['role']}\n{''.join(parts)}")
-    line(f"---\n{result['n']} items, {describe_plan(result)}")
+    line(f"---\n{result['n']} items, {describe_plan(cast(Plan, result))}")
 
 
 def audit(result: Result) -> None:
     rows = [[name, counts(s["labels"]), counts(s["languages"]), s["n"]] for name, s in result["splits"].items()]
     table(["split", "labels", "languages", "items"], rows, text_columns=3)
+    for name, classes in list(result["tasks"].items())[1:]:
+        line(f"Task {name}: {counts(classes)}.")
     for note in result["notes"]:
         line(f"Note: {note}")
     duplicates = [f"same {g['same']}: {listing(g['items'])}" for g in result["duplicates_across_splits"]]

@@ -2,15 +2,16 @@
 
 import shlex
 import sys
-from typing import Annotated, Literal
+from typing import Annotated
 
 import typer
 
 import harness
 from harness.cli import display
 from harness.cli import options as o
+from harness.cli.derived import with_settings
 from harness.cli.options import app, arguments, emit, option
-from harness.progress import say
+from harness.support.progress import say
 
 
 @app.command()
@@ -36,52 +37,40 @@ def check(
         raise typer.Exit(2)
 
 
-@app.command()
-def run(
+@app.command(cls=with_settings(RunSettings="*", SessionSettings="*"))
+def run(context: typer.Context, name: o.Name = None, overwrite: o.Overwrite = False, as_json: o.Json = False) -> None:
+    """Evaluate a model on a dataset. Running it again resumes it."""
+    result = harness.run(**arguments(context))
+    if isinstance(result, dict):
+        emit(result, as_json, display.plan)
+    elif isinstance(result, list):
+        failed = [has_failed(each) for each in result]
+        results = {"complete": all(each.complete for each in result), "runs": [each.result() for each in result]}
+        emit(results, as_json, display.runs, any(failed))
+    else:
+        emit(result.result(), as_json, display.run, has_failed(result))
+
+
+@app.command(cls=with_settings(PredictSettings="*", SessionSettings="*"))
+def predict(
     context: typer.Context,
-    model: o.Model,
-    dataset: o.Dataset,
-    backend: o.Backend = None,
-    data: o.Data = None,
-    task: o.Task = "identification",
-    split: o.Split = "test",
-    limit: o.Limit = None,
-    prompt: Annotated[str | None, option("A template's name or path.", metavar="NAME")] = None,
-    inputs: Annotated[str | None, option("What the model sees, such as image,text,caption.", metavar="LIST")] = None,
-    cascade: Annotated[bool, option("Ask for intention or categories after identification.")] = True,
-    readout: Annotated[Literal["score", "generate"] | None, option("Score the labels (default) or parse text.")] = None,
-    temperature: Annotated[float | None, option("Default 0, or 1 with --samples.")] = None,
-    max_tokens: Annotated[int | None, option("The longest reply.", metavar="N")] = None,
-    seed: o.Seed = 0,
-    shots: Annotated[int, option("Examples from the training split.", metavar="K")] = 0,
-    select: Annotated[
-        Literal["agreement", "similar", "random"] | None, option("Default: agreement, or random without votes.")
-    ] = None,
-    caption: o.Caption = None,
-    caption_model: o.CaptionModel = None,
-    captions: o.Captions = None,
-    translate_model: o.TranslateModel = None,
-    personas: Annotated[bool, option("Ask once for each annotator's profile.", "--personas")] = False,
-    samples: Annotated[int, option("Independent samples that vote.", metavar="N")] = 1,
-    calibrate: Annotated[bool, option("Fit thresholds and soft labels on validation.", "--calibrate")] = False,
-    checkpoint: Annotated[str | None, option("A trained model's folder.", metavar="DIR")] = None,
-    backbone: o.Backbone = None,
-    batch_size: Annotated[int | None, option("Memes that MemeWeaver's graph joins.", metavar="N")] = None,
-    order_seed: Annotated[int | None, option("Shuffle MemeWeaver's batches with this seed.")] = None,
-    name: o.Name = None,
+    run: o.OneRun,
+    source: Annotated[str, typer.Argument(help="A table, or a folder of images.", metavar="INPUT")],
+    out: Annotated[str, option("CSV, TSV, JSON Lines, Parquet or xlsx, by its suffix.", metavar="FILE")],
     overwrite: o.Overwrite = False,
-    max_cost: o.MaxCost = None,
-    batch: o.Batch = False,
-    ray_workers: o.RayWorkers = None,
-    fresh: o.Fresh = False,
-    dry_run: o.DryRun = False,
     as_json: o.Json = False,
 ) -> None:
-    """Evaluate a model on a dataset. Running it again resumes it."""
-    if dry_run:
-        emit(harness.plan(**arguments(context, "dry_run")), as_json, display.plan)
+    """Label new items as a run labelled its test set. Running it again resumes it."""
+    if "steps" in (result := harness.predict(**arguments(context))):
+        emit(result, as_json, display.plan)
         return
-    finished = harness.run(**arguments(context, "dry_run"))
+    for status, problem in result["problems"].items():
+        say(f"{result['counts'][status]:,} rows are {status}. {problem}")
+    emit(result, as_json, display.labelled, failed=not result["complete"] or not result["counts"]["ok"])
+
+
+def has_failed(finished: "harness.Run") -> bool:
+    """If so, says why."""
     counts = finished.metrics["counts"]
     if counts["error"]:
         failed = next(record for record in finished.records if record.status == "error")
@@ -89,29 +78,20 @@ def run(
         say(f"To go on, run: {shlex.join(['harness', *sys.argv[1:]])}")
     elif not counts["ok"]:
         say(f"No item has a readable answer. The first: {(finished.records[0].raw or '')[:200]!r}")
-    emit(finished.result(), as_json, display.run, failed=not finished.complete or not counts["ok"])
+    return bool(counts["error"] or not counts["ok"])
 
 
-@app.command()
+@app.command(cls=with_settings(RunSettings="model dataset backend data limit", SessionSettings="*"))
 def caption(
     context: typer.Context,
-    model: o.Model,
-    dataset: o.Dataset,
     prompt: Annotated[str, option("caption-a, caption-b, caption-social, translate, or a path.")] = "caption-a",
     out: Annotated[str | None, option("The CSV to write. By default under results/.", metavar="FILE")] = None,
-    backend: o.Backend = None,
-    data: o.Data = None,
     split: o.Split = "all",
-    limit: o.Limit = None,
     overwrite: o.Overwrite = False,
-    max_cost: o.MaxCost = None,
-    batch: o.Batch = False,
-    ray_workers: o.RayWorkers = None,
-    fresh: o.Fresh = False,
-    dry_run: o.DryRun = False,
     as_json: o.Json = False,
 ) -> None:
     """Write a CSV of captions. `run --caption` reuses them."""
-    result = harness.caption(**arguments(context))
-    failed = not dry_run and (result["counts"]["error"] or not result["counts"]["ok"])
-    emit(result, as_json, display.plan if dry_run else display.captions, failed)
+    if "steps" in (result := harness.caption(**arguments(context))):
+        emit(result, as_json, display.plan)
+    else:
+        emit(result, as_json, display.captions, result["counts"]["error"] or not result["counts"]["ok"])

@@ -9,14 +9,14 @@ import harness
 from harness.cli import display
 from harness.cli import options as o
 from harness.cli.options import app, arguments, emit, option
-from harness.progress import say
+from harness.support.progress import say
 
 
 @app.command()
 def score(
     context: typer.Context,
-    gold: Annotated[str, option("An EXIST gold file, or MAMI's test_labels.txt.", metavar="FILE")],
-    pred: Annotated[str, option("An EXIST run file, or MAMI's answer.txt.", metavar="FILE")],
+    gold: Annotated[str, option("The organisers' gold file.", metavar="FILE")],
+    pred: Annotated[str, option("A file in their submission format.", metavar="FILE")],
     intervals: Annotated[bool, option("Add 95% bootstrap intervals.", "--intervals")] = False,
     as_json: o.Json = False,
 ) -> None:
@@ -32,12 +32,12 @@ def export(
     context: typer.Context,
     runs: o.Runs,
     team: Annotated[str, option("The team's name.", metavar="NAME")],
-    year: Annotated[int | None, option("EXIST's year. By default that of the test file's name.")] = None,
+    year: Annotated[int | None, option("The challenge's year. By default that of the test file's name.")] = None,
     out: Annotated[str, option("Where the folder and its zip go.", metavar="DIR")] = "submissions",
     overwrite: o.Overwrite = False,
     as_json: o.Json = False,
 ) -> None:
-    """Write an EXIST or MAMI submission from runs on the test set."""
+    """Write a benchmark's submission from runs on the test set."""
     result = harness.export(**arguments(context))
     for problem in result["problems"]:
         say(f"Warning: {problem}")
@@ -68,7 +68,7 @@ def annotators(
     context: typer.Context,
     dataset: Annotated[str | None, option("By default the run's.", metavar="NAME")] = None,
     data: o.Data = None,
-    task: o.Task = "identification",
+    task: Annotated[str | None, option("By default the dataset's first.", metavar="NAME")] = None,
     split: o.Split = "all",
     run: Annotated[str | None, option("Also show this run's agreement with each group, on its task.")] = None,
     top: Annotated[int, option("How many annotators the table shows; JSON has all.", metavar="N")] = 20,

@@ -1,27 +1,26 @@
 """The figures of a comparison."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from harness.comparison import Comparison
-from harness.metrics.sheet import Array, Sheet
-from harness.metrics.statistics import ranking_scores
-from harness.metrics.summary import TITLES
 from harness.reports.plotting import COLOURS, drawing, legend, wrapped
+from harness.scoring.hard import ranking_scores
+from harness.scoring.registry import METRICS
+from harness.scoring.sheet import Array, Sheet, agreement_of
+from harness.studies.comparison import Comparison
+from harness.studies.findings import Findings
 
-Result = Mapping[str, Any]
 Curve = tuple[Array, Array]
 _MOST_CURVES = len(COLOURS)
 _MOST_ROWS = 40
 _BINS = 10
 
 
-def draw_figures(comparison: Comparison, result: Result, folder: Path) -> dict[str, str]:
+def draw_figures(comparison: Comparison, result: Findings, folder: Path) -> dict[str, str]:
     """Draws those that apply; gives each one's caption by its file's stem."""
-    title, names = TITLES[result["metric"]], comparison.ranking[:_MOST_CURVES]
+    title, names = METRICS[result["metric"]].title, comparison.ranking[:_MOST_CURVES]
     which = f" The best {len(names)} systems are drawn." if len(names) < len(comparison.names) else ""
     _intervals(result, folder / "intervals")
     captions = {"intervals": f"{title} with 95% intervals. Whether two systems differ is for the paired test to say."}
@@ -29,13 +28,33 @@ def draw_figures(comparison: Comparison, result: Result, folder: Path) -> dict[s
         captions["intervals"] += f" The best {_MOST_ROWS} systems are drawn."
     if result.get("factors") and _heat_map(result, folder / "heat-map"):
         captions["heat-map"] = f"{title} of each cell, as a mean over seeds."
+    if "search" in result:
+        _search(result, folder / "search")
+        captions["search"] = f"{title} on validation against cost. Those dropped were scored on fewer items."
+    found = comparison.field.task.has_negative
     kinds: list[tuple[str, Callable[[Sheet], Curve | None], str, str, str]] = [
-        ("roc", _roc, "False positive rate", "True positive rate", "ROC curves for YES against NO."),
-        ("reliability", _reliability, "Predicted P(YES)", "Share that is YES", "Reliability, in ten equal bins."),
+        (
+            "roc",
+            _roc,
+            "False positive rate",
+            "True positive rate",
+            f"ROC curves {'for YES against NO' if found else 'over all classes'}.",
+        ),
+        ("precision-recall", _precision_recall, "Recall", "Precision", "Precision against recall."),
+        (
+            "reliability",
+            _reliability,
+            *(
+                ("Predicted P(YES)", "Share that is YES")
+                if found
+                else ("Predicted probability", "Share that has the class")
+            ),
+            "Reliability, in ten equal bins.",
+        ),
         (
             "agreement",
             _by_agreement,
-            "Annotators agreeing on YES or NO",
+            f"Annotators agreeing{' on YES or NO' * found}",
             "Accuracy",
             "Accuracy by annotator agreement.",
         ),
@@ -44,9 +63,9 @@ def draw_figures(comparison: Comparison, result: Result, folder: Path) -> dict[s
         if curves := {name: curve for name in names if (curve := curve_of(comparison.sheets[name]))}:
             with drawing(folder / stem, height=3 + 0.17 * len(curves)) as figure:
                 axes = figure.subplots()
-                if stem != "agreement":
+                if stem in ("roc", "reliability"):
                     axes.plot([0, 1], [0, 1], ":", color="grey", linewidth=1)
-                marker = "" if stem == "roc" else "o"
+                marker = "" if stem in ("roc", "precision-recall") else "o"
                 lines = [
                     axes.plot(*c, marker=marker, ms=3, color=COLOURS[names.index(n)])[0] for n, c in curves.items()
                 ]
@@ -55,7 +74,7 @@ def draw_figures(comparison: Comparison, result: Result, folder: Path) -> dict[s
             captions[stem] = caption + which
     systems = {system["name"]: system for system in result["systems"]}
     for key, unit in (("cost", "USD"), ("seconds", "Seconds")):
-        if priced := [name for name in names if systems[name][key]]:
+        if len(names) > 1 and (priced := [name for name in names if systems[name][key]]):
             with drawing(folder / key, height=3 + 0.17 * len(priced)) as figure:
                 axes = figure.subplots()
                 points = [
@@ -70,7 +89,7 @@ def draw_figures(comparison: Comparison, result: Result, folder: Path) -> dict[s
     return captions
 
 
-def _intervals(result: Result, path: Path) -> None:
+def _intervals(result: Findings, path: Path) -> None:
     metric, systems = result["metric"], {system["name"]: system for system in result["systems"]}
     labels = [wrapped(name) for name in result["ranking"][:_MOST_ROWS]]
     row_height = 0.12 + 0.14 * max(label.count("\n") + 1 for label in labels)
@@ -85,12 +104,32 @@ def _intervals(result: Result, path: Path) -> None:
             for row, dash in zip(flat, ("--", ":"), strict=False)
         ]
         axes.set_yticks(rows, labels)
-        axes.set(xlabel=TITLES[metric], ylim=(len(labels) - 0.5, -0.5))
+        axes.set(xlabel=METRICS[metric].title, ylim=(len(labels) - 0.5, -0.5))
         if flat:
             legend(figure, lines, [f"{row['name']} baseline" for row in flat])
 
 
-def _heat_map(result: Result, path: Path) -> bool:
+def _search(result: Findings, path: Path) -> None:
+    trials = [trial for trial in result["search"] if trial["score"] is not None]
+    priced = any(trial["usd_per_item"] for trial in trials)
+    with drawing(path, height=3.8) as figure:
+        axes, marks = figure.subplots(), {}
+        for outcome, style, colour in (
+            ("dropped", "x", -1),
+            ("behind", "o", -1),
+            ("level", "o", 0),
+            ("winner", "*", 1),
+        ):
+            if own := [trial for trial in trials if trial["outcome"] == outcome]:
+                costs = [(t["usd_per_item"] or 0) * 1e6 if priced else t["seconds_per_item"] for t in own]
+                size = 12 if outcome == "winner" else 5
+                (marks[outcome],) = axes.plot(costs, [t["score"] for t in own], style, color=COLOURS[colour], ms=size)
+        axes.set(xlabel="USD a million items" if priced else "Seconds an item", ylabel=METRICS[result["metric"]].title)
+        axes.set_xlim(left=0)
+        legend(figure, list(marks.values()), list(marks))
+
+
+def _heat_map(result: Findings, path: Path) -> bool:
     """The last factor runs across, and all the others down. One too large to read is not drawn."""
     factors = list(result["factors"])
     *down, across = [index for index, name in enumerate(factors) if name != "seed"] or [0]
@@ -98,7 +137,8 @@ def _heat_map(result: Result, path: Path) -> bool:
     values: dict[str, dict[str, list[float]]] = {}
     for point, name in result["points"]:
         row = ", ".join(f"{factors[axis]} {point[axis]}" for axis in down)
-        values.setdefault(row, {}).setdefault(point[across], []).append(np.nan if tests[name] is None else tests[name])
+        score = tests[name]
+        values.setdefault(row, {}).setdefault(point[across], []).append(np.nan if score is None else score)
     columns = result["factors"][factors[across]]
     if len(values) > _MOST_ROWS or len(columns) > _MOST_ROWS / 2:
         return False
@@ -116,13 +156,29 @@ def _heat_map(result: Result, path: Path) -> bool:
     return True
 
 
+def _detections(sheet: Sheet) -> tuple[Array, Array, Array]:
+    """Whether each is there, its probability and its rank: of YES or, where NO is no class, of every class."""
+    rows = sheet.has_gold
+    if sheet.task.has_negative:
+        return ~sheet.gold[rows, -1], 1 - sheet.probs[rows, -1], -ranking_scores(sheet, -1)[rows]
+    ranked = np.column_stack([ranking_scores(sheet, column) for column in range(len(sheet.task.labels))])
+    return sheet.gold[rows].ravel(), sheet.probs[rows].ravel(), ranked[rows].ravel()
+
+
 def _roc(sheet: Sheet) -> Curve | None:
-    positive = ~sheet.gold[sheet.has_gold, -1]
+    positive, _, ranked = _detections(sheet)
     if np.isnan(sheet.probs).all() or positive.all() or not positive.any():
         return None
-    _, ranks = np.unique(ranking_scores(sheet, -1)[sheet.has_gold], return_inverse=True)
+    _, ranks = np.unique(-ranked, return_inverse=True)
     false, true = (np.append(0, np.bincount(ranks, side).cumsum() / side.sum()) for side in (~positive, positive))
     return false, true
+
+
+def _precision_recall(sheet: Sheet) -> Curve | None:
+    if (roc := _roc(sheet)) is None:
+        return None
+    share, (false, true) = _detections(sheet)[0].mean(), (side[1:] for side in roc)
+    return true, share * true / (share * true + (1 - share) * false)
 
 
 def _means(groups: Array, *columns: Array) -> Iterator[Array]:
@@ -131,14 +187,14 @@ def _means(groups: Array, *columns: Array) -> Iterator[Array]:
 
 
 def _reliability(sheet: Sheet) -> Curve | None:
-    rows = sheet.has_gold & ~np.isnan(sheet.probs[:, -1])
-    chances = 1 - sheet.probs[rows, -1]
-    predicted, observed = _means(np.minimum(chances * _BINS, _BINS - 1).astype(int), chances, ~sheet.gold[rows, -1])
+    positive, chances, _ = _detections(sheet)
+    chances = chances[rows := ~np.isnan(chances)]
+    predicted, observed = _means(np.minimum(chances * _BINS, _BINS - 1).astype(int), chances, positive[rows])
     return (predicted, observed) if rows.any() else None
 
 
 def _by_agreement(sheet: Sheet) -> Curve | None:
     rows = sheet.has_gold & ~np.isnan(sheet.soft[:, -1])
-    agreement = np.maximum(sheet.soft[rows, -1], 1 - sheet.soft[rows, -1])
+    agreement = agreement_of(sheet)[rows]
     levels, accuracy = _means(np.round(agreement * 6), agreement, sheet.right[rows])
     return (levels, accuracy) if rows.any() else None

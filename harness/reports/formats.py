@@ -5,7 +5,7 @@ import unicodedata
 from itertools import accumulate, pairwise
 
 from harness.reports.tables import Cell, Figure, Table
-from harness.spreadsheets import to_csv
+from harness.support.spreadsheets import to_csv
 
 _LATEX = {
     **{character: f"\\{character}" for character in "&%$#_{}"},

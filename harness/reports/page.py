@@ -9,17 +9,29 @@ from typing import Any
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
-from harness.comparison import Comparison
-from harness.files import to_json, write_text
-from harness.metrics.sheet import Sheet
-from harness.ownership import Outputs, keep_out_of_git
-from harness.reports.disagreements import MOST_SYSTEMS, disagreements
+from harness.reports.explorer import explorer_data
 from harness.reports.formats import FORMATS
-from harness.reports.tables import Figure, tables_of
+from harness.reports.tables import Figure, Table, tables_of
+from harness.studies.comparison import Comparison
+from harness.studies.findings import Findings
+from harness.support.files import to_json, write_text
+from harness.support.ownership import Outputs, keep_out_of_git
 
-_TABLES = ("scores", "status", "pairs", "effects", "seeds", "cells")
-_FIGURES = ("intervals", "heat-map", "roc", "reliability", "agreement", "cost", "seconds")
-_MOST_MATRICES = 24
+_TABLES = (
+    "scores",
+    "slices",
+    "status",
+    "pairs",
+    "effects",
+    "seeds",
+    "cells",
+    "search",
+    "detection",
+    "worst-slices",
+    "human-ceiling",
+    "overview",
+)
+_FIGURES = ("intervals", "heat-map", "roc", "reliability", "agreement", "cost", "seconds", "search", "precision-recall")
 
 
 def report_folder(folder: Path, overwrite: bool) -> Outputs:
@@ -40,26 +52,36 @@ def earlier_report(folder: Path) -> Mapping[str, Any] | None:
     return None
 
 
-def write_report(comparison: Comparison, result: Mapping[str, Any], outputs: Outputs, with_content: bool) -> Path:
+def write_report(comparison: Comparison, result: Findings, outputs: Outputs, with_content: bool) -> Path:
     with outputs.replaced() as draft:
         if _draw(comparison, result, draft, with_content):
             keep_out_of_git(outputs.folder, ["/report.html"])
     return outputs.folder / "report.html"
 
 
-def _draw(comparison: Comparison, result: Mapping[str, Any], folder: Path, with_content: bool) -> bool:
+def _draw(comparison: Comparison, result: Findings, folder: Path, with_content: bool) -> bool:
     """Says whether the page holds dataset content."""
     from harness.reports.figures import draw_figures
 
-    tables = tables_of(result)
-    for name, table in tables.items():
-        for suffix, render in FORMATS.items():
-            write_text(folder / "tables" / f"{name}.{suffix}", render(table))
+    write_tables(tables := tables_of(result), folder)
     figures = {
         stem: {"caption": caption, "svg": base64.b64encode((folder / "figures" / f"{stem}.svg").read_bytes()).decode()}
         for stem, caption in draw_figures(comparison, result, folder / "figures").items()
     }
-    cards, disagreeing = disagreements(comparison, with_content)
+    has_content = with_content and any(entrant.run for entrant in comparison.field.entrants)
+    parts = {"tables": tables, "figures": figures, "explorer": explorer_data(comparison, has_content)}
+    write_page("report.html", folder, result=result, has_content=has_content, **parts)
+    write_text(folder / "report.json", to_json(result, 2))
+    return has_content
+
+
+def write_tables(tables: Mapping[str, Table], folder: Path) -> None:
+    for name, table in tables.items():
+        for suffix, render in FORMATS.items():
+            write_text(folder / "tables" / f"{name}.{suffix}", render(table))
+
+
+def write_page(template: str, folder: Path, **values: object) -> None:
     environment = Environment(
         loader=FileSystemLoader(Path(__file__).parent),
         autoescape=True,
@@ -68,29 +90,4 @@ def _draw(comparison: Comparison, result: Mapping[str, Any], folder: Path, with_
         lstrip_blocks=True,
     )
     environment.tests["figure"] = lambda cell: isinstance(cell, Figure)
-    html = environment.get_template("report.html").render(
-        result=result,
-        tables=tables,
-        figures=figures,
-        confusions={name: _confusion(comparison.sheets[name]) for name in comparison.ranking[:_MOST_MATRICES]},
-        cards=cards,
-        browsed=comparison.ranking[:MOST_SYSTEMS],
-        disagreeing=disagreeing,
-        has_content=with_content and bool(cards),
-    )
-    write_text(folder / "report.json", to_json(result, 2))
-    write_text(folder / "report.html", html)
-    return with_content and bool(cards)
-
-
-def _confusion(sheet: Sheet) -> dict[str, Any]:
-    """Gold down and answers across; for categories, each class's hits, false alarms and misses."""
-    gold, said = sheet.gold[sheet.has_gold].astype(int), sheet.predicted[sheet.has_gold].astype(int)
-    counts = gold.T @ said
-    if sheet.task.multi_label:
-        hits = counts.diagonal()
-        header, rows = ["hit", "false alarm", "missed"], zip(hits, said.sum(0) - hits, gold.sum(0) - hits, strict=True)
-    else:
-        header = [*sheet.task.labels, "no answer"]
-        rows = zip(*counts.T, gold.sum(0) - counts.sum(1), strict=True)
-    return {"header": header, "rows": dict(zip(sheet.task.labels, rows, strict=True))}
+    write_text(folder / "report.html", environment.get_template(template).render(values).strip())

@@ -1,0 +1,1 @@
+"""harness.toml and the settings of a run, each declared once."""

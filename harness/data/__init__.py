@@ -1,0 +1,1 @@
+"""Tables, votes and splits, as items."""

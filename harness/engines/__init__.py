@@ -1,0 +1,1 @@
+"""Requests to replies: the session, the reply store, costs and the backends."""

@@ -1,1 +1,0 @@
-"""The prompting methods. Each is only a different set of requests."""

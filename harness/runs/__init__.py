@@ -1,0 +1,1 @@
+"""Evaluating one system, and the folder that this leaves."""

@@ -1,0 +1,1 @@
+"""Questions about several runs, a dataset or a model."""

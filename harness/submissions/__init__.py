@@ -1,1 +1,0 @@
-"""The shared tasks' own file formats: reading, scoring and writing them."""

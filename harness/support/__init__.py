@@ -1,0 +1,1 @@
+"""Errors, safe files, images and progress."""

@@ -1,0 +1,1 @@
+"""Whatever labels items. Each is fitted, predicts, and is saved with its run."""

@@ -1,0 +1,1 @@
+"""Replies to labels and probabilities."""

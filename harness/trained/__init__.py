@@ -1,5 +1,0 @@
-"""Trained classifiers: MemeWeaver and the baselines of the three papers."""
-
-from harness.backends.weights import quiet_libraries
-
-quiet_libraries()  # before any module here imports transformers, which reads these settings once
