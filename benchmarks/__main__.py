@@ -5,7 +5,7 @@ import os
 import tempfile
 from pathlib import Path
 
-from benchmarks import limits, local, scores, server, text
+from benchmarks import gpu, limits, local, scores, server, text
 
 SUITES = {
     "start": server.start_up,
@@ -25,11 +25,12 @@ SUITES = {
     "prompts": local.prompts,
     "memeweaver": local.memeweaver,
 }
+ON_CUDA = {"qwen": gpu.qwen, "training": gpu.training}
 
 
 def report(suite: str) -> None:
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
-        for work, systems in SUITES[suite]():
+        for work, systems in (SUITES | ON_CUDA)[suite]():
             for system, took in systems.items():
                 ratio = took.cpu / systems["harness"].cpu
                 cells = [work, system, f"{took.cpu:.2f}", f"{took.wall:.2f}", f"{took.megabytes:.0f}", f"{ratio:.2f}"]
@@ -38,7 +39,8 @@ def report(suite: str) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description="Measure the harness beside its peers, on Linux.")
-    parser.add_argument("suites", nargs="*", metavar="SUITE", help=f"By default all: {', '.join(SUITES)}.")
+    choices = f"By default all of {', '.join(SUITES)}. With a GPU also {', '.join(ON_CUDA)}."
+    parser.add_argument("suites", nargs="*", metavar="SUITE", help=choices)
     parser.add_argument(
         "--memes", type=Path, help="A table of real memes with train and test splits, for local models."
     )
@@ -46,7 +48,7 @@ def main() -> None:
     parser.add_argument("--text-model", default=text.model, help="The model of the text suites.")
     parser.add_argument("--rows", type=int, default=server.rows, help="How many the predict suite labels.")
     options = parser.parse_args()
-    if unknown := set(options.suites) - SUITES.keys():
+    if unknown := set(options.suites) - SUITES.keys() - ON_CUDA.keys():
         parser.error(f"unknown suite: {', '.join(sorted(unknown))}")
     server.rows = options.rows
     if options.memes:

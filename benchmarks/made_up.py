@@ -115,6 +115,22 @@ def checkpoint() -> None:
         part.save_pretrained("backbone")
 
 
+def qwen() -> None:
+    """Qwen2.5-VL-7B's shape with random weights and SmolLM2's tokenizer, made on the GPU."""
+    import torch
+
+    sys.path.append(str(Path(__file__).parents[1] / "tests"))
+    import tiny
+
+    text = {"hidden_size": 3584, "intermediate_size": 18944, "num_hidden_layers": 28, "vocab_size": 152064}
+    text |= {"num_attention_heads": 28, "num_key_value_heads": 4, "initializer_range": 0.02}
+    vision = {"depth": 32, "hidden_size": 1280, "intermediate_size": 3420, "num_heads": 16, "out_hidden_size": 3584}
+    vision |= {"fullatt_block_indexes": [7, 15, 23, 31], "initializer_range": 0.02}
+    torch.set_default_dtype(torch.bfloat16)
+    with torch.device("cuda"):
+        tiny.qwen_vl("qwen", text, vision)
+
+
 if __name__ == "__main__":
-    makers = {maker.__name__: maker for maker in (memes, submissions, runs, oversized, checkpoint)}
+    makers = {maker.__name__: maker for maker in (memes, submissions, runs, oversized, checkpoint, qwen)}
     makers[sys.argv[1]](*map(int, sys.argv[2:]))

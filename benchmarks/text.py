@@ -19,7 +19,7 @@ _DEFINITIONS = {
 def _lm_eval(batch_size: int, *more: object) -> Took:
     setup = json.loads(Path("setup.json").read_text())
     arguments = f"pretrained={setup['model']},dtype={setup['dtype']}"
-    command = ("--model", "hf", "--model_args", arguments, "--device", "cpu", "--batch_size", batch_size)
+    command = ("--model", "hf", "--model_args", arguments, "--device", setup["device"], "--batch_size", batch_size)
     task = ("--tasks", "posts", "--include_path", PEERS, *more)
     return measure(python_of("lm-eval"), "-m", "lm_eval", *command, *task, HF_DATASETS_CACHE="datasets-cache")
 

@@ -43,7 +43,7 @@ def mixed_requests(first=None, second=None, **options):
 
 
 def backend_of(model, backend="transformers", **entry):
-    entry = {"backend": backend, "model": model, "dtype": "float32", "device": "cpu"} | entry
+    entry = {"backend": backend, "model": model, "dtype": "float32"} | entry
     return LocalBackend("m", ModelConfig(**entry), Path(".harness"))
 
 

@@ -50,7 +50,7 @@ def chat_model(kind, folder, **changes):
     return _save(folder, model, tokenizer)
 
 
-def qwen_vl(folder):
+def qwen_vl(folder, text_sizes=None, vision_sizes=None):
     torch.manual_seed(0)
     tokenizer = _chat_tokenizer(extra_special_tokens=_QWEN_TOKENS)
     start, end, image, video = tokenizer.convert_tokens_to_ids(_QWEN_TOKENS)
@@ -59,8 +59,8 @@ def qwen_vl(folder):
     text |= {"rope_parameters": rope, "initializer_range": 0.06, "bos_token_id": 0, "eos_token_id": 2}
     vision = {"depth": 2, "hidden_size": 160, "intermediate_size": 64, "num_heads": 2, "out_hidden_size": 256}
     config = hf.Qwen2_5_VLConfig(
-        text_config=text,
-        vision_config=vision | {"fullatt_block_indexes": [1], "initializer_range": 0.1},
+        text_config=text | (text_sizes or {}),
+        vision_config=vision | {"fullatt_block_indexes": [1], "initializer_range": 0.1} | (vision_sizes or {}),
         vision_start_token_id=start,
         vision_end_token_id=end,
         image_token_id=image,

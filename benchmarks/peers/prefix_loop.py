@@ -11,6 +11,8 @@ BATCH = 8
 setup = json.loads(Path("setup.json").read_text())
 tokenizer = AutoTokenizer.from_pretrained(setup["model"])
 model = AutoModelForCausalLM.from_pretrained(setup["model"], dtype=getattr(torch, setup["dtype"]))
+torch.set_default_device(setup["device"])
+model.to(setup["device"])
 texts = [json.loads(line)["prompt"] for line in Path("prompts.jsonl").read_text().splitlines()]
 prompts = sorted(tokenizer(texts, add_special_tokens=False).input_ids, key=len)
 shared = next(place for place, tokens in enumerate(zip(*prompts, strict=False)) if len(set(tokens)) > 1)

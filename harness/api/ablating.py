@@ -1,11 +1,12 @@
 """Running a grid, and training what it needs."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 from harness.api.arguments import REPORTS, Source, StrPath, tell
-from harness.api.training import Job
+from harness.api.training import Job, for_training
 from harness.config.entries import load_config
 from harness.config.grids import Grid, read_grids
 from harness.config.recipe import recipe_of
@@ -96,9 +97,10 @@ def _planned(planner: DryRun, grid: Grid) -> Dataset:
     tell(loaded)
     if (ready := grid.with_checkpoints({})).cells:
         Ablation(planner, ready, loaded).rehearse()
+    earlier = _earlier_datasets(planner)
     for recipe in grid.recipes.values():
-        Job(planner, _own(recipe), loaded).training.rehearse()
-        if start := _pretraining(planner, recipe):
+        Job(planner, _own(recipe), loaded.for_task).training.rehearse()
+        if start := _pretraining(planner, recipe, earlier):
             start.training.rehearse()
     return loaded
 
@@ -107,22 +109,28 @@ def _own(recipe: Mapping[str, object]) -> dict[str, object]:
     return {key: value for key, value in recipe.items() if key != "pretrain_on"}
 
 
-def _pretraining(session: Session, recipe: Mapping[str, object]) -> Job | None:
+def _earlier_datasets(session: Session) -> Callable[[str], Dataset]:
+    """Those that models are trained on first, each loaded once."""
+    return cache(lambda name: for_training(session, Source.of(name), None))
+
+
+def _pretraining(session: Session, recipe: Mapping[str, object], earlier: Callable[[str], Dataset]) -> Job | None:
     """The same model, trained on another dataset first."""
     if (first := recipe.get("pretrain_on")) in (None, recipe["dataset"]):
         return None
     given = {key: value for key, value in _own(recipe).items() if key not in _OF_THE_DATASET} | {"dataset": first}
     own, usual = (recipe_of(session.config, each) for each in (_own(recipe), given))
     given |= {key: getattr(own, key) for key in ("fusion", "graph") if getattr(own, key) != getattr(usual, key)}
-    return Job(session, given, with_splits(Source.of(first).load(session.config), session.gallery, True))
+    return Job(session, given, earlier(str(first)).for_task)
 
 
 def _run(session: Session, grid: Grid, dataset: Dataset, folder: Path, content: bool, overwrite: bool) -> Findings:
     outputs, checkpoints = report_folder(folder, overwrite), dict[str, str]()
+    earlier = _earlier_datasets(session)
     for mark, recipe in grid.recipes.items():
         say(f"Model {len(checkpoints) + 1} of {len(grid.recipes)}")
-        start = {"start_from": str(job.run())} if (job := _pretraining(session, recipe)) else {}
-        checkpoints[mark] = str(Job(session, _own(recipe) | start, dataset).run())
+        start = {"start_from": str(job.run())} if (job := _pretraining(session, recipe, earlier)) else {}
+        checkpoints[mark] = str(Job(session, _own(recipe) | start, dataset.for_task).run())
     comparison, findings = Ablation(session, grid.with_checkpoints(checkpoints), dataset).run()
     result: Findings = {**comparison.result(), **findings, "spent": session.spent.record()}
     # The best test score was picked in hindsight, so it must not lead.

@@ -1,6 +1,7 @@
 """Training models, and looking inside them."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -19,18 +20,27 @@ from harness.support.errors import require
 class Job:
     """Training with the options given. Making one raises for any bad input, and spends nothing."""
 
-    def __init__(self, session: Session, given: Mapping[str, object], dataset: Dataset) -> None:
+    def __init__(
+        self, session: Session, given: Mapping[str, object], dataset_for: Callable[[str | None], Dataset]
+    ) -> None:
+        """`dataset_for` takes the task's name, and is called only once the options are known to be good."""
+        self.recipe, self._usual = recipe_of(session.config, given), session.config.checkpoints / readable_name(given)
         require("train", "torch", "transformers", "accelerate")
         from harness.systems.trained.training import Training
 
-        recipe, self._usual = recipe_of(session.config, given), session.config.checkpoints / readable_name(given)
-        self.training = Training(session, recipe, dataset.for_task(recipe.task))
+        self.training = Training(session, self.recipe, dataset_for(self.recipe.task))
 
     def run(self, out: StrPath | None = None, overwrite: bool = False) -> Path:
         place = Path(out).absolute() if out else self._usual
         return self.training.run(
             Destination(place.parent, place.name, bool(out), self.training.identity, overwrite, "checkpoint")
         )
+
+
+def for_training(session: Session, source: Source, task: str | None) -> Dataset:
+    loaded = with_splits(source.load(session.config, task), session.gallery, needs_validation=True)
+    tell(loaded)
+    return loaded.for_task(task)
 
 
 def train(
@@ -46,15 +56,12 @@ def train(
     """Train a model and save its best checkpoint. `settings` are the options of `harness train`, with underscores."""
     source, config = Source.of(dataset, data), load_config()
     given = {key: value for key, value in ({"model": model} | source.settings | settings).items() if value is not None}
-    recipe = recipe_of(config, given)
-    require("train", "torch", "transformers", "accelerate")
     with Session(config, SessionSettings.checked({"max_cost": max_cost}, "train")) as session:
-        loaded = with_splits(source.load(config, recipe.task), session.gallery, needs_validation=True)
-        tell(loaded)
-        folder = Job(session, given, loaded).run(out, overwrite)
+        job = Job(session, given, partial(for_training, session, source))
+        folder = job.run(out, overwrite)
     manifest = read_manifest(folder, "checkpoint")
     record = manifest["training"]
-    shared = recipe.model_dump(include={"model", "dataset", "data", "task", *REWRITING})
+    shared = job.recipe.model_dump(include={"model", "dataset", "data", "task", *REWRITING})
     return {
         "checkpoint": str(folder),
         "validation_macro_f1": record["macro_f1"],

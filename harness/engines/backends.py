@@ -16,10 +16,14 @@ def make_backend(name: str, model: ModelConfig, config: Config, budget: Budget, 
         from harness.engines.openai.chat import OpenAIBackend
         from harness.engines.openai.server import Server
 
+        if model.backend == "moderation":
+            from harness.engines.openai.moderation import ModerationServer
+
+            if sending.batch:
+                raise InputError("--batch is for models on the openai backend.")
+            return OpenAIBackend(ModerationServer(name, model, config.store, budget))
         server = Server(name, model, config.store, budget)
-        if sending.batch and server.moderates:
-            raise InputError("--batch is for models on the openai backend.")
-        if not server.moderates and (sending.batch or Submissions.any_open(config.store)):
+        if sending.batch or Submissions.any_open(config.store):
             from harness.engines.openai.batch import BatchBackend
 
             return BatchBackend(server, submits=sending.batch)

@@ -16,6 +16,7 @@ from harness.runs.records import Sent
 from harness.runs.reusing import Reused
 from harness.runs.saving import Outcome, save_run
 from harness.scoring.calibration import Calibration, check_fittable, cross_fitted, fit_decision
+from harness.scoring.detection import check_prevalence
 from harness.scoring.summary import Baseline, fit_baseline
 from harness.scoring.targets import Target
 from harness.support.destinations import Destination
@@ -92,11 +93,11 @@ class Experiment:
         self._fitted_on = dataset.of_split("validation") if fits and self.system.fits_threshold else self.validation
         if settings.calibrate:
             check_fittable(self.task, [item.gold(self.task.name) for item in self.validation], dataset.config.where)
-        self._target = Target(settings.precision, settings.recall, settings.prevalence)
-        if settings.precision or settings.recall:
+        check_prevalence(settings.prevalence, self.task)
+        aims = settings.precision or settings.recall
+        self._target = Target(settings.precision, settings.recall, settings.prevalence) if aims else None
+        if self._target:
             check_target(self._target, self.task, self._fitted_on)
-        elif settings.prevalence and not self.task.has_negative:
-            raise InputError(f"--prevalence is the share of YES, and task '{self.task.name}' has no class NO.")
         for items in (self.items, self._fitted_on):
             self.system.check(items)
 
@@ -139,7 +140,7 @@ class Experiment:
     def run(self, destination: Destination, search: Sequence[Mapping[str, object]] = ()) -> Run:
         session, dataset, settings, task = self.session, self.dataset, self.settings, self.task
         system = Calibrated(self.system) if settings.calibrate else self.system
-        system = Targeted(system, self._target) if settings.precision or settings.recall else system
+        system = Targeted(system, self._target) if self._target else system
         session.served_by.clear()
         if self.validation:
             self.prepare()

@@ -2,10 +2,12 @@
 
 import numpy as np
 
+from harness.core.tasks import Task
 from harness.scoring.hard import has_golds, ranking_scores
 from harness.scoring.registry import Metric, Undefined
 from harness.scoring.sheet import Array, Sheet
 from harness.scoring.weighted import MeanPrecision, OfTotals, Statistic
+from harness.support.errors import InputError
 
 DETECTION = frozenset({"precision", "recall", "average_precision"})
 
@@ -45,6 +47,13 @@ def average_precision(sheet: Sheet) -> Statistic:
         raise Undefined("the gold has only one class")
     scores = ranking_scores(sheet, 0) if sheet.task.binary else -ranking_scores(sheet, -1)
     return MeanPrecision(scores, np.flatnonzero(positive), np.flatnonzero(negative))
+
+
+def check_prevalence(prevalence: float | None, task: Task) -> None:
+    if prevalence is not None and not 0 < prevalence < 1:
+        raise InputError("--prevalence is the share of YES, between 0 and 1.")
+    if prevalence and not task.has_negative:
+        raise InputError(f"--prevalence is the share of YES, and task '{task.name}' has no class NO.")
 
 
 def precision_at(sheet: Sheet, prevalence: float) -> Statistic | None:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from harness.scoring.sheet import Array
+from harness.scoring.weighted import Statistic
 
 LEVEL = 0.05
 _ENUMERATED = 12  # the largest contributions, all of whose signs are tried; with as many again, the test is exact
@@ -32,6 +33,11 @@ def paired_p_value(contributions: Array, difference: float) -> float:
     # The many small contributions add up to a normal variable, but one that moves in steps.
     tail = ndtr((rest[-1] / 2 - lacking) / np.linalg.norm(rest)).mean()
     return float(np.clip(2 * tail, max(2.0 ** (1 - len(sizes)), 1e-300), 1))
+
+
+def p_of_lead(first: Statistic, second: Statistic, groups: Array, lead: float) -> float:
+    """The paired test of one metric, in which the items of a group swap together."""
+    return paired_p_value(np.bincount(groups, first.contrast(second)), lead)
 
 
 def _signed_sums(sizes: Array) -> Array:

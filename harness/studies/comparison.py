@@ -13,11 +13,11 @@ from harness.engines.costs import per_million
 from harness.runs.alignment import Lineup
 from harness.runs.entrants import Entrant, Field
 from harness.scoring.bootstrap import SEED, interval, one_thread, resample
-from harness.scoring.detection import DETECTION, precision_at
+from harness.scoring.detection import DETECTION, check_prevalence, precision_at
 from harness.scoring.hard import LEAST_COVERAGE
 from harness.scoring.registry import METRICS, check_metric, metrics_that_are, statistics, value_of
 from harness.scoring.sheet import Array, Sheet, sheet_of
-from harness.scoring.significance import LEVEL, holm, mcnemar, paired_p_value
+from harness.scoring.significance import LEVEL, holm, mcnemar, p_of_lead
 from harness.scoring.summary import RESAMPLES, baseline_scores, baseline_sheets, slice_rows
 from harness.studies.diagnosis import doubts, human_ceiling, worst_slices
 from harness.studies.findings import Findings, Pair, Scored
@@ -36,8 +36,7 @@ class Comparison:
         self, field: Field, metric: str = "macro_f1", common: bool = False, prevalence: float | None = None
     ) -> None:
         check_metric(metric)
-        if prevalence is not None and not (0 < prevalence < 1 and field.task.has_negative):
-            raise InputError("--prevalence is the share of YES, between 0 and 1, for a task that has the class NO.")
+        check_prevalence(prevalence, field.task)
         self._prevalence = prevalence
         self.field, self.metric, self.names = field, metric, [entrant.name for entrant in field.entrants]
         self._notes: list[str] = []
@@ -186,7 +185,7 @@ class Comparison:
                         "metric": self.metric,
                         "difference": self.values[a, self.metric] - self.values[b, self.metric],
                         "interval": interval(self.draws[a, self.metric] - self.draws[b, self.metric]),
-                        "p_value": paired_p_value(np.bincount(groups, first.contrast(second)), lead),
+                        "p_value": p_of_lead(first, second, groups, lead),
                         "p_holm": 1,
                         "significant": False,
                         "only_a_right": only_a,

@@ -8,7 +8,7 @@ import numpy as np
 
 from harness.scoring.registry import METRICS, statistics, value_of
 from harness.scoring.sheet import Sheet
-from harness.scoring.significance import paired_p_value
+from harness.scoring.significance import p_of_lead
 
 Entrant = TypeVar("Entrant", bound=Hashable)
 FIRST_ROUND = 48
@@ -39,8 +39,8 @@ def standings(sheets: Mapping[Entrant, Sheet], metric: str) -> dict[Entrant, Sta
     ranked = sorted(values, key=lambda name: -sign * values[name])
 
     def standing(name: Entrant) -> Standing:
-        parts = np.bincount(groups, found[ranked[0]][tested].contrast(found[name][tested]))
-        p_value = paired_p_value(parts, values[ranked[0]] - values[name])
+        best = ranked[0]
+        p_value = p_of_lead(found[best][tested], found[name][tested], groups, values[best] - values[name])
         return Standing(size, value_of(found[name][metric], size), p_value, sign * values[name])
 
     unscored = Standing(size, None, float(not ranked), -np.inf)

@@ -23,7 +23,7 @@ QUICK = {"backbone": TINY_CLIP, "epochs": 6, "batch_size": 8}
 @pytest.fixture(autouse=True)
 def in_float32():
     for name in ("memeweaver", "prompt-clip", "ti-clip", "timv-clip", "xgboost", "bert"):
-        configure("models", name, dtype="float32", device="cpu")
+        configure("models", name, dtype="float32")
 
 
 def run_authors(checkpoint, **settings):

@@ -157,7 +157,7 @@ class _Calls:
                 reply = await self._with_retries(request, dialect, pydantic_core.to_json(body))
             except Rejected as rejection:
                 complaints.append(rejection)
-                if server.moderates:  # it takes no optional field
+                if not server.has_optional_fields:
                     break
                 changed = dialect.after(rejection.clues, body, self._model.parameters)
                 if changed := changed or (dialect.plainer() if backend.may_guess and rejection.is_vague else None):

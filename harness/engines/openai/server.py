@@ -18,7 +18,6 @@ from harness.engines.costs import Budget, Tariff
 from harness.engines.openai.catalogue import listed
 from harness.engines.openai.dialect import Dialect
 from harness.engines.openai.failures import Rejected, Transient, read_failure, status_within
-from harness.engines.openai.moderation import moderation_body, read_moderation
 from harness.engines.openai.wire import error_within, read_completion, reply_limit, request_body, unread_part
 from harness.engines.reasoning import ran_out_thinking
 from harness.support import images
@@ -35,11 +34,12 @@ _backoff = tenacity.wait_exponential(multiplier=0.5, max=30) + tenacity.wait_ran
 
 
 class Server:
+    endpoint = "/chat/completions"
+    has_optional_fields = True
+
     def __init__(self, name: str, model: ModelConfig, store: Path, budget: Budget) -> None:
         self.name, self.model, self.store, self.budget = name, model, store, budget
         self.address = (model.base_url or os.environ.get("OPENAI_BASE_URL") or OPENAI_URL).rstrip("/")
-        self.moderates = model.backend == "moderation"
-        self.endpoint = "/moderations" if self.moderates else "/chat/completions"
         if not ADDRESS.fullmatch(self.address):
             raise InputError(
                 "OPENAI_BASE_URL must be an http(s) address with no password, and no query but api-version, since it "
@@ -144,9 +144,10 @@ class Server:
 
     def body(self, request: Request, dialect: Dialect) -> tuple[Mapping[str, object], int]:
         """With the number of control tokens that were defused."""
-        return (
-            (moderation_body(self.model, request), 0) if self.moderates else request_body(self.model, dialect, request)
-        )
+        return request_body(self.model, dialect, request)
+
+    def read(self, body: Any, batched: bool) -> Reply:
+        return read_completion(body, self.tariff.prices, batched)
 
     def reserve(self, request: Request, dialect: Dialect, batched: bool = False) -> bool:
         if self.budget.limit is None:
@@ -172,7 +173,7 @@ class Server:
         if error := error_within(body):
             return self.failure(status_within(error), json.dumps({"error": error}), {})
         try:
-            reply = read_moderation(body) if self.moderates else read_completion(body, self.tariff.prices, batched)
+            reply = self.read(body, batched)
         except Transient as fault:
             fault.args = (self.without_key(str(fault)),)
             raise

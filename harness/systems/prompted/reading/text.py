@@ -8,6 +8,7 @@ denies, quotes or supposes a label can be taken for one. Every pattern looks at 
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import islice
 
 from harness.core.tasks import NO, YES
@@ -252,6 +253,7 @@ def _chosen(claims: list[_Claim], answer: str, cut_off: bool) -> _Claim | None:
     return None if unsettled and all(claim.kind == "statement" for claim in firm) else chosen
 
 
+@lru_cache(256)  # most replies are one of a few words
 def read_label(text: str, words: Vocabulary, truncated: bool = False) -> Parsed:
     answer = answer_in(text, truncated)
     own_words = _without_quotations(answer.text, words)
