@@ -4,7 +4,8 @@ The sequences form a tree. Its nodes are laid out in a single row; each has its 
 ancestors, so it gets the same hidden state as it would alone.
 """
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -99,7 +100,12 @@ class TokenTree:
             start, end = self._computed, self._computed + min(self.waiting, self._step)
             tokens = self._tokens[start:end]
             positions = torch.tensor([token.position for token in tokens], device=self._device).T
-            with watching(self._decoder, self.watches) as seen:
+            # A packed layer takes no empty input, so the last row always counts.
+            rows = sorted({node - start for node in [*wanted, end - 1] if start <= node < end})
+            with (
+                watching(self._decoder, self.watches) as seen,
+                nullcontext() if self.watches else self._finishing(rows),
+            ):
                 output = self._decoder(
                     inputs_embeds=self._embeddings(tokens)[None],
                     attention_mask=self._mask(start, end)[None, None],
@@ -111,6 +117,23 @@ class TokenTree:
             states.append(output.last_hidden_state[0])
             self._computed = end
         return torch.cat(states)[[node - first for node in wanted]]
+
+    @contextmanager
+    def _finishing(self, rows: list[int]) -> Iterator[None]:
+        """Only these rows go through the last feed-forward block, since no later layer attends to the others."""
+        block, sizes = self._decoder.layers[-1].mlp, []
+
+        def narrow(_: Any, inputs: tuple[torch.Tensor]) -> torch.Tensor:
+            sizes.append(inputs[0].shape)
+            return inputs[0][:, rows]
+
+        def widen(_: Any, inputs: Any, output: torch.Tensor) -> torch.Tensor:
+            whole = output.new_zeros(sizes.pop())
+            whole[:, rows] = output
+            return whole
+
+        with block.register_forward_pre_hook(narrow), block.register_forward_hook(widen):
+            yield
 
     def states_along(self, node: int) -> torch.Tensor:
         """The watched layers' states of a node and all before it."""
