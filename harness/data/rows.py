@@ -11,6 +11,7 @@ from typing import Any
 from harness.data.delimited import HEADER_SEARCH_LINES, SEPARATORS, Line, split_lines
 from harness.data.sheets import (
     TextLines,
+    TypedCell,
     cell_text,
     format_of,
     frame_records,
@@ -171,14 +172,15 @@ class _Layout:
             except LookupError:
                 fault = fault or f"there is no {self.columns[name][0]}."
         if self.verbatim:
-            return Row(self.path, number, cells, dict(zip(header, values, strict=False)), fault)
+            given = {name: v.value if isinstance(v, TypedCell) else v for name, v in zip(header, values, strict=False)}
+            return Row(self.path, number, cells, given, fault)
         if fault:
             raise Row(self.path, number, {}).error(fault)
         return Row(self.path, number, cells)
 
     def rows(self, header: list[str], body: Iterable[Line]) -> Iterator[Row]:
         places = self.places(header)
-        names = [f"{name}.{n}" if (n := header[:i].count(name)) else name for i, name in enumerate(header)]
+        names = [f"{name}.{n}" if (n := header[:i].count(name)) else str(name) for i, name in enumerate(header)]
         for number, cells, fault in body:
             if fault or (any(cell.strip() for cell in cells) and cells != header):
                 yield self.row(number, names, cells, places, fault)

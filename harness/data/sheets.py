@@ -104,7 +104,7 @@ def text_lines(path: Path, encoding: str | None = None) -> list[str]:
 def cell_text(value: Any) -> str:
     """A list or object becomes JSON, which `structure_of` reads again."""
     if isinstance(value, str):
-        return value
+        return str(value)
     if isinstance(value, list) and len(value) == 1 and not isinstance(value[0], list | tuple | dict):
         return cell_text(value[0])
     if isinstance(value, list | tuple | dict):
@@ -138,6 +138,12 @@ def _plain(value: Any) -> Any:
     return sorted(value, key=str) if isinstance(value, set) else value.tolist() if hasattr(value, "tolist") else value
 
 
+class TypedCell(str):
+    """The text of a workbook's number, date or truth value, which is written out again as it was."""
+
+    value: object
+
+
 def workbook_sheets(path: Path) -> dict[str, list[list[str]]]:
     """The visible sheets. A formula stands for its saved value or, if it has none, for its own text."""
     import openpyxl
@@ -156,8 +162,11 @@ def workbook_sheets(path: Path) -> dict[str, list[list[str]]]:
                 yield sheet.title, rows
 
     def text(value: Any) -> str:
-        whole = isinstance(value, float) and value.is_integer()
-        return unix_lines(unescape(value)) if isinstance(value, str) else cell_text(int(value) if whole else value)
+        if value is None or isinstance(value, str):
+            return unix_lines(unescape(value or ""))
+        cell = TypedCell(_plain(value))
+        cell.value = _plain(value)
+        return cell
 
     try:
         with zipfile.ZipFile(path) as archive:

@@ -3,6 +3,7 @@
 import csv
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from datetime import date
 from pathlib import Path
 from typing import Any
 
@@ -58,7 +59,8 @@ def _workbook(path: Path, kinds: Kinds, chunks: Chunks, source: Path) -> None:
     sheet = (book := openpyxl.Workbook(write_only=True)).create_sheet("predictions")
 
     def cell(value: Any) -> Any:
-        if not isinstance(value := _flat(value), str):
+        is_date = isinstance(value, date) and getattr(value, "tzinfo", None) is None  # a sheet has no time zones
+        if is_date or not isinstance(value := _flat(value), str):
             return value
         written = WriteOnlyCell(sheet, _NOT_XML.sub(lambda found: f"_x{ord(found[0]):04X}_", well_formed(value)))
         written.data_type = "s"  # never a formula

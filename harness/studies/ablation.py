@@ -135,12 +135,13 @@ class Ablation:
         return effects
 
     def _seed_spread(self, comparison: Comparison) -> list[SeedSpread]:
-        groups: dict[RunSettings, list[str]] = {}
-        for settings, label in self._labels.items():
-            if (label, self.grid.metric) in comparison.values:
-                groups.setdefault(settings.model_copy(update={"seed": 0}), []).append(label)
+        groups: dict[tuple[object, ...], dict[str, None]] = {}
+        for point, settings in self.grid.cells.items():
+            if (self._labels[settings], self.grid.metric) in comparison.values:
+                others = tuple(level for name, level in zip(self.grid.factors, point, strict=True) if name != "seed")
+                groups.setdefault(others, {})[self._labels[settings]] = None
         spread = []
-        for labels in (labels for labels in groups.values() if len(labels) > 1):
+        for labels in dict.fromkeys(tuple(labels) for labels in groups.values() if len(labels) > 1):
             values = [comparison.values[label, self.grid.metric] for label in labels]
             name = ", ".join(part for part in labels[0].split(", ") if not part.startswith("seed ")) or self.grid.name
             spread.append(

@@ -1,6 +1,7 @@
 import csv
 import json
 import shutil
+from datetime import datetime
 from pathlib import Path
 
 import openpyxl
@@ -70,6 +71,16 @@ def test_a_bad_row_gets_its_status_and_keeps_its_place(run, cli):
     harness.predict(run, "new.jsonl", out="out.parquet")
     frame = pandas.read_parquet("out.parquet")
     assert (list(frame.status), frame.n[2], frame.more[3]) == (["ok", "bad_row", "bad_row", "ok"], 3, "[1, 2]")
+
+
+def test_a_workbooks_numbers_and_dates_stay_what_they_were(run):
+    given = [["text", "likes", "share", "seen", "code"], [1984, 7, 0.25, datetime(2024, 5, 1, 8), "007"]]
+    book = openpyxl.Workbook()
+    for row in given:
+        book.active.append(row)
+    book.save("new.xlsx")
+    harness.predict(run, "new.xlsx", out="out.xlsx")
+    assert [list(row[:5]) for row in openpyxl.load_workbook("out.xlsx").active.values] == given
 
 
 def test_text_stays_text_in_csv_and_xlsx(run):

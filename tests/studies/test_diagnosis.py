@@ -88,6 +88,14 @@ def test_a_grid_trains_each_cell_once_from_its_twin_on_another_dataset():
     assert {path: path.stat().st_mtime_ns for path in Path().glob("checkpoints/*/manifest.json")} == manifests
 
 
+def test_training_seeds_give_a_spread():
+    configure("models", "memeweaver", model=str(TINY_CLIP), dtype="float32")
+    configure("grids", "g", dataset="demo", model="memeweaver", frozen=True, epochs=1, seed=[0, 1])
+    result = harness.ablate("g")
+    (spread,) = result["seed_spread"]
+    assert [spread["low"], spread["high"]] == sorted(cell["test"] for cell in result["cells"])
+
+
 def test_only_the_best_annotators_votes_are_learnt_from():
     people = tuple(map(Annotator, "abc"))
     items = [
