@@ -79,6 +79,8 @@ class Labeller:
         }
         if "text" not in self._system.needs:
             outcomes |= {place: ("bad_row", "it has no image.") for place, item in items.items() if not item.image}
+        blank = (place for place, item in items.items() if not (item.text.strip() or item.image or item.caption))
+        outcomes = dict.fromkeys(blank, ("bad_row", "it has no text or image.")) | outcomes
         items = {place: item for place, item in items.items() if place not in outcomes}
         if self._reader:
             items = dict(zip(items, self._reader.filled(list(items.values())), strict=True))

@@ -73,6 +73,14 @@ def test_a_bad_row_gets_its_status_and_keeps_its_place(run, cli):
     assert (list(frame.status), frame.n[2], frame.more[3]) == (["ok", "bad_row", "bad_row", "ok"], 3, "[1, 2]")
 
 
+def test_a_row_with_nothing_to_judge_gets_no_label_and_costs_no_call(run, server):
+    calls = len(server.bodies)
+    Path("new.csv").write_text("id,text\n1,bad\nTotal, \n")
+    harness.predict(run, "new.csv", out="out.csv")
+    assert [(row["predicted"], row["status"]) for row in rows_of("out.csv")] == [("YES", "ok"), ("", "bad_row")]
+    assert len(server.bodies) == calls + 1
+
+
 def test_a_workbooks_numbers_and_dates_stay_what_they_were(run):
     given = [["text", "likes", "share", "seen", "code"], [1984, 7, 0.25, datetime(2024, 5, 1, 8), "007"]]
     book = openpyxl.Workbook()
