@@ -56,6 +56,7 @@ def main() -> None:
     text.posts, text.model = options.posts and options.posts.absolute(), options.text_model
     for name in [name for name in os.environ if name.startswith("OPENAI_")]:
         del os.environ[name]  # no peer may find a real key or server
+    os.environ.setdefault("USE_HUB_KERNELS", "NO")  # as in the harness, for the loops beside it
     print("| Work | System | CPU s | Wall s | Peak MB | CPU over ours |\n|---|---|---:|---:|---:|---:|", flush=True)
     for name in options.suites or SUITES:
         # A process of its own, so that what one suite held does not count in the next one's peak memory.

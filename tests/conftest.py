@@ -8,7 +8,9 @@ from hypothesis import HealthCheck, settings
 from loopback import Server
 
 from harness.cli import main
+from harness.engines.local.weights import quiet_libraries
 
+quiet_libraries()  # also for the models that tests load themselves
 pytest.register_assert_rewrite("local_models")
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=60, suppress_health_check=list(HealthCheck)

@@ -194,6 +194,8 @@ def test_a_killed_training_resumes_to_the_same_weights(cli):
 
 def test_two_processes_train_one_checkpoint(monkeypatch):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    if torch.cuda.device_count() == 1:  # two processes cannot share it
+        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     launch = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--rdzv-backend=c10d"]
     launch += ["--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1", "-m", "harness"]
     options = ["--backbone", TINY_CLIP, "--batch-size", "8", "--learning-rate", "3e-3", "--out", "both", "--json"]

@@ -20,6 +20,8 @@ _LIBRARY_DEFAULTS = {
     "DO_NOT_TRACK": "1",
     "RAY_USAGE_STATS_ENABLED": "0",
     "DISABLE_SAFETENSORS_CONVERSION": "1",  # transformers would ask the hub to convert a model, and fetch both forms
+    "USE_HUB_KERNELS": "NO",  # on a GPU, transformers would fetch code from the hub and run it, and fail offline
+    "NVIDIA_TF32_OVERRIDE": "0",  # cuDNN would round float32 convolutions to ten bits
     "GOMP_SPINCOUNT": "1000",  # a thread would spin for as long as a busy neighbour holds up its partner
     "KMP_BLOCKTIME": "0",
     "TRANSFORMERS_VERBOSITY": "error",
@@ -29,7 +31,7 @@ _LIBRARY_DEFAULTS = {
 
 
 def quiet_libraries() -> None:
-    """No telemetry and no spinning, unless the user's environment asks for them. Call it before importing torch."""
+    """No telemetry, fetched code or spinning, unless the environment asks for them. Call it before importing torch."""
     for variable, value in _LIBRARY_DEFAULTS.items():
         os.environ.setdefault(variable, value)
 
