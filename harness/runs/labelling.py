@@ -119,7 +119,8 @@ class Labeller:
         self.counts[status] += 1
         self.flagged, self.for_review = self.flagged + (self._task.found(said.label) == YES), self.for_review + review
         if status != "ok" and status not in self.first_problems:
-            self.first_problems[status] = f"Row {row.number}: {said.details.get('error') or (said.raw or '')[:200]}"
+            cause = str(said.details.get("error") or (said.raw or "")[:200])
+            self.first_problems[status] = f"Row {row.number}: {cause.split(f', row {row.number}: ', 1)[-1]}"
         chances = [said.probs[name] if said.probs else None for name in self._task.labels]
         text = [item.text if item else None] * ("text" in self.added)
         return [*text, said.label, status, *chances, *[review] * self._reviews]

@@ -26,7 +26,7 @@ from harness.systems.prompted.system import PromptedSystem
 from harness.systems.saving import read_system, write_system
 from harness.systems.wrapping import INNER, unfinished
 
-_WEIGHTS = "weights.npz"
+_WEIGHTS, _HELD_OUT = "weights.npz", "held-out.npz"
 _FEWEST_LABELS = 8
 _SURE = 0.95  # what a label without probabilities counts as
 OWN_ANSWER = "the model's own answer"
@@ -43,6 +43,7 @@ class Readout(System):
     def __init__(self, session: Session, inner: PromptedSystem, probe: bool, train: Sequence[Item]) -> None:
         self._session, self.inner, self._probe, self.task, self.train = session, inner, probe, inner.task, train
         self._linear: Linear | None = None
+        self._held_out: dict[str, Array] = {}  # by content: each labelled item's log-odds, as fitted without it
         self.needs = inner.needs
         self._failure, self._findings = InputError("The readout is not fitted yet."), dict[str, object]()
 
@@ -66,16 +67,19 @@ class Readout(System):
             raise InputError(f"{folder} is damaged: a readout needs a prompted model.")
         system = cls(session, inner, saved.probe, [])
         try:
-            with np.load(folder / _WEIGHTS) as arrays:
+            with np.load(file := folder / _WEIGHTS) as arrays:
                 system._linear, system.decision = Linear(**arrays), saved.decision
-        except (OSError, ValueError, TypeError, BadZipFile) as error:
-            raise InputError(f"{folder / _WEIGHTS} is damaged: {error}.") from None
+            with np.load(file := folder / _HELD_OUT) as arrays:
+                system._held_out = dict(zip(arrays["contents"].tolist(), arrays["log_odds"], strict=True))
+        except (OSError, ValueError, TypeError, KeyError, BadZipFile) as error:
+            raise InputError(f"{file} is damaged: {error}.") from None
         return system
 
     def save(self, folder: Path) -> None:
         if self._linear:
             self.inner.save(folder / INNER)
             np.savez(folder / _WEIGHTS, **asdict(self._linear))
+            np.savez(folder / _HELD_OUT, contents=list(self._held_out), log_odds=list(self._held_out.values()))
             write_system(folder, "readout", _Saved(probe=self._probe, decision=self.decision))
 
     def _evidence(self, items: Sequence[Item], said: list[Prediction]) -> Iterator[tuple[int, list[Array]]]:
@@ -105,7 +109,7 @@ class Readout(System):
         said = self.inner.predict(items)
         evidence = dict(self._evidence(items, said))
         rows = [row for row in sorted(evidence) if said[row].gold.soft or said[row].gold.label is not None]
-        self._linear = None
+        self._linear, self._held_out = None, {}
         if failed := [p for p in said if p.status == "error"]:
             cause = failed[0].details.get("error")
             self._failure = InputError(f"Fitting needs every labelled item, and {len(failed)} failed: {cause}")
@@ -122,6 +126,7 @@ class Readout(System):
             )
             for row, log_odds in zip(rows, held_out, strict=True):
                 said[row] = self._read_out(said[row], log_odds)
+                self._held_out[self._session.gallery.content_of(items[row])] = log_odds
             self.decision = fit_decision(task, [said[row] for row in rows])
             self._findings = {"readout": {"labels": len(rows), "weights": self._weights(said[rows[0]])}}
             return self.decision.apply(task, said[: len(validation)])
@@ -136,7 +141,10 @@ class Readout(System):
             evidence = np.concatenate(blocks)
             if len(evidence) != len(linear.centre):
                 raise InputError(f"The probe was fitted on other hidden states than '{self.inner.model.name}' gives.")
-            said[row] = self._read_out(said[row], linear.log_odds(own[row], evidence))
+            log_odds = linear.log_odds(own[row], evidence)
+            if items[row].split in ("train", "validation"):  # or a threshold set on these would promise too much
+                log_odds = self._held_out.get(self._session.gallery.content_of(items[row]), log_odds)
+            said[row] = self._read_out(said[row], log_odds)
             parts[row] = blocks[0] if "rubric" in said[row].details else None
         said = self.decision.apply(self.task, said)
         for row, answers in parts.items():

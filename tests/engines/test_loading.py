@@ -165,14 +165,17 @@ def test_labels_whose_logits_differ_by_less_than_bfloat16_shows_do_not_tie(folde
         assert 0 < abs(reply.scores["Yes"] / reply.scores["No"] - 1) < 1e-3
 
 
-def test_threads_are_told_not_to_spin_before_torch_starts(folder):
+def test_threads_do_not_spin_and_no_kernel_is_fetched(folder):
     program = """
 import os, sys, harness
 sys.addaudithook(lambda event, about: event == "import" and about[0] == "torch._C" and print(os.environ[sys.argv[2]]))
 harness.run("prompt-clip", "demo", backbone=sys.argv[1], limit=1)
+from transformers.integrations import hub_kernels
+print(hub_kernels._kernels_enabled())
 """
-    environment = {key: value for key, value in os.environ.items() if key != "GOMP_SPINCOUNT"}
+    environment = {key: value for key, value in os.environ.items() if key not in ("GOMP_SPINCOUNT", "USE_HUB_KERNELS")}
     output = subprocess.check_output(
         [sys.executable, "-c", program, TINY_CLIP, "GOMP_SPINCOUNT"], env=environment, text=True
     )
     assert int(output.split()[0]) <= 10_000
+    assert output.split()[-1] == "False"

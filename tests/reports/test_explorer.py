@@ -27,12 +27,13 @@ def values_of(row, labels, several):
     is_yes = [label is not None and "NO" not in label for label in (gold, said)]
     wrong = "wrong class" if is_yes[0] == is_yes[1] else "miss" if is_yes[0] else "false alarm"
     outcome = "no answer" if said is None else "no gold" if gold is None else "right" if said == gold else wrong
+    slices = {"language": row.get("lang"), **row.get("slices", {})}
     agreed = max(no := row.get("gold_soft", {}).get("NO", 0), 1 - no)
     return {
         "outcome": [outcome, *["any error"] * (gold is not None and outcome != "right")],
         "gold": ["no gold"] if gold is None else gold + [f"not {n}" for n in labels if several and n not in gold],
         "predicted": (said or ["no answer"]) + [f"not {n}" for n in labels if several and n not in (said or ())],
-        "slice": [f"{name}: {value}" for name, value in {"language": row["lang"], **row.get("slices", {})}.items()],
+        "slice": [f"{name}: {value}" for name, value in slices.items()],
         "state": [row["status"]],
         "agreement": ["unanimous" if agreed == 1 else "mostly agree" if agreed > 0.67 else "divided"],
     }

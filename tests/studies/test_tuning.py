@@ -116,3 +116,11 @@ def test_a_table_without_splits_is_cut(server):
     pandas.read_csv(noisy_posts()).drop(columns="split").to_csv("flat.csv")
     configure("datasets", "flat", path="flat.csv")
     assert harness.tune("api", "flat", labels=32).metrics["n"] == 20
+
+
+def test_a_precision_for_a_saved_readout_is_set_on_predictions_made_without_their_own_labels(server):
+    server.answer = noisy_answer({"insult": 2.5})
+    direct = harness.run("api", table := noisy_posts(), rubric=True, precision=0.6)
+    harness.run("api", table, rubric=True, name="saved")
+    later = harness.run("saved", table, precision=0.6)
+    assert later.manifest["threshold"] == pytest.approx(direct.manifest["threshold"], abs=1e-9)
