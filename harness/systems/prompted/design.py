@@ -1,14 +1,16 @@
 """Working out, from a run's settings and dataset, which inputs are shown and which questions are asked."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cache
 from string import ascii_uppercase
+from weakref import WeakKeyDictionary
 
 from harness.config.entries import Config
 from harness.config.settings import Input, RunSettings, Selection
 from harness.config.strict import Strict
 from harness.core.tasks import NO, OWN_DATA, YES, Task
 from harness.data.dataset import Dataset
-from harness.engines.session import Model
+from harness.engines.session import Model, Session
 from harness.support.errors import InputError, nearest
 from harness.support.folding import squeeze
 from harness.systems.prompted.questions import Question
@@ -17,6 +19,8 @@ from harness.systems.prompted.rewriting import Rewriting, plan_rewriting
 from harness.systems.prompted.templates import Prompt
 
 Step = list[Question]
+
+_READERS = WeakKeyDictionary[Session, Callable[[str], Prompt]]()  # so that a grid compiles each template once
 
 
 class Design(Strict):
@@ -34,17 +38,19 @@ class Design(Strict):
     rubric: tuple[str, ...] = ()  # asked with the last of the templates
 
 
-def design_of(settings: RunSettings, dataset: Dataset, model: Model, config: Config) -> tuple[Design, list[Prompt]]:
+def design_of(session: Session, settings: RunSettings, dataset: Dataset) -> tuple[Design, list[Prompt]]:
+    model, config = session.model(settings.model, settings.backend), session.config
+    named = _READERS.setdefault(session, cache(Prompt))
     task, default = dataset.task(), model.config.prompt or dataset.config.prompt or "question"
     text = settings.template
-    prompt = Prompt(settings.prompt or default) if text is None else Prompt("template", {"template": text})
+    prompt = named(settings.prompt or default) if text is None else Prompt("template", {"template": text})
     known = {YES, NO, *(name for entry in config.tasks.values() for name in entry.classes)}
     for label in prompt.declared.labels.keys() - known:
         raise InputError(f"{prompt.path}: labels names the unknown class '{label}'. {nearest(label, known)}")
     inputs, tasks = _inputs(settings, prompt, dataset, model), _tasks(settings, task)
     # A step that the chosen template does not serve takes the dataset's own.
     served = any(map(prompt.serves, tasks))
-    prompts = [prompt if prompt.serves(each) or not served else Prompt(default) for each in tasks]
+    prompts = [prompt if prompt.serves(each) or not served else named(default) for each in tasks]
     for each, own in zip(tasks, prompts, strict=True):
         if not own.serves(each):
             name = each.name if served else task.name
@@ -58,7 +64,7 @@ def design_of(settings: RunSettings, dataset: Dataset, model: Model, config: Con
         if not rubric:
             raise InputError(f"--rubric needs yes-or-no questions. Add rubric = [...] to the entry of '{task.name}'.")
         asks_any = prompt.declared.short_answers and "question" in prompt.variables
-        prompts.append(prompt if asks_any else Prompt("question"))
+        prompts.append(prompt if asks_any else named("question"))
     design = Design(
         settings=settings,
         task=task,

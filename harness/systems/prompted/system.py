@@ -63,7 +63,7 @@ class PromptedSystem(System):
 
     @classmethod
     def of(cls, session: Session, settings: RunSettings, dataset: Dataset) -> Self:
-        design, prompts = design_of(settings, dataset, session.model(settings.model, settings.backend), session.config)
+        design, prompts = design_of(session, settings, dataset)
         return cls(session, design, prompts, dataset.select("train") if settings.shots else [])
 
     @classmethod
