@@ -3,7 +3,7 @@
 import time
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain, islice
@@ -127,13 +127,6 @@ class Session:
             raise InputError("--batch is for models on the openai backend.")
         if self.settings.ray_workers and True not in local:
             raise InputError("--ray-workers is for models on the vllm and transformers backends.")
-
-    @contextmanager
-    def timed(self) -> Iterator[None]:
-        """Counts a trained model's work as the run's time."""
-        started = time.monotonic()
-        yield
-        self.used.seconds += time.monotonic() - started
 
     def unload(self) -> None:
         if self._loaded:

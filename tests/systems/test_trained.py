@@ -220,3 +220,10 @@ def test_two_processes_train_one_checkpoint(monkeypatch):
 def test_bad_input_names_its_cause(arguments, cause, cli):
     posts()
     assert cause in cli(*arguments, status=2).err
+
+
+def test_a_run_on_cached_embeddings_reports_the_time_that_they_took():
+    first, again = (harness.run("prompt-clip", "demo", backbone=TINY_CLIP, name=name).manifest for name in "ab")
+    assert (first["encoded"] > 0, again["encoded"]) == (True, 0)
+    assert again["usage"]["seconds"] == pytest.approx(first["usage"]["seconds"], abs=2e-3)
+    assert again["usage"]["seconds"] > 0

@@ -1,5 +1,6 @@
 """Each text and image goes through an encoder once, whatever the head, batch size or run."""
 
+import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
@@ -22,6 +23,7 @@ from harness.systems.trained.memes import Meme
 T = TypeVar("T")
 _BATCH = {"cpu": 8}
 _ACCELERATOR_BATCH = 64
+_SECONDS = "seconds"
 
 
 def prepared_ahead(prepare: Callable[[T], Any], batches: Sequence[T]) -> Iterator[tuple[T, Any]]:
@@ -52,6 +54,7 @@ class Embedder:
         self.backbone, self._with_tokens, self._cache, self._given = backbone, with_tokens, cache, encoder
         self.device = torch.device(resolve_device(device))
         self.encoded = 0
+        self.seconds = 0.0  # what all that it gave took to compute, now or before
 
     @cached_property
     def encoder(self) -> Encoder:
@@ -82,26 +85,31 @@ class Embedder:
     def _keys(self, kind: str, index: int, settings: list[Any], hashes: Sequence[str]) -> list[str]:
         part = self.backbone.parts[index]
         weights = [part.revision, part.weights_hash, part.prefix, self.backbone.dtype, self.device.type]
-        prefix = digest([weights, self._with_tokens, settings])
+        prefix = digest([weights, self._with_tokens, settings, _SECONDS])
         return [f"{kind}/{prefix}/{content}" for content in hashes]
 
     @torch.no_grad()
     def _embed(self, kind: str, wanted: dict[str, Any], prepare: Callable[[Any], Any]) -> dict[str, Tensors]:
         stored = ((key, self._cache.get(key)) for key in wanted) if self._cache else ()
         rows = {key: safetensors.torch.load(value) for key, value in stored if value}
+        self.seconds += sum(float(row.pop(_SECONDS)) for row in rows.values())
         missing = [key for key in wanted if key not in rows]
         if not missing:
             return rows
         encode = getattr(self.encoder, kind)
         batches = chunks(missing, _BATCH.get(self.device.type, _ACCELERATOR_BATCH) * (4 if kind == "text" else 1))
+        last = time.monotonic()
         with Progress(f"Embedding {kind}s", len(missing), transient=True) as progress:
             for batch, inputs in prepared_ahead(lambda keys: prepare([wanted[key] for key in keys]), batches):
                 output = encode(inputs)
                 if not output[kind].isfinite().all():
                     raise InputError(f"The backbone's {kind} embeddings are not finite in {self.backbone.dtype}.")
                 rows |= {key: self._row(kind, output, index) for index, key in enumerate(batch)}
+                took, last = time.monotonic() - last, time.monotonic()
                 if self._cache:
-                    self._cache.put((key, safetensors.torch.save(rows[key])) for key in batch)
+                    share = {_SECONDS: torch.tensor(took / len(batch))}
+                    self._cache.put((key, safetensors.torch.save(rows[key] | share)) for key in batch)
+                self.seconds += took
                 self.encoded += len(batch)
                 progress.advance(len(batch))
         return rows

@@ -146,8 +146,9 @@ class TrainedSystem(System):
         memes = [outcome for outcome in outcomes.values() if isinstance(outcome, Meme)]
         self._texts = {meme.item.key: meme.text for meme in memes}
         self._session.unload()
-        with self._session.timed():
-            return Embedded(self.task, [meme.item for meme in memes], self.embedder(memes))
+        before, rows = self.embedder.seconds, self.embedder(memes)
+        self._session.used.seconds += self.embedder.seconds - before
+        return Embedded(self.task, [meme.item for meme in memes], rows)
 
     def fit(self, validation: Sequence[Item]) -> list[Prediction]:
         """The threshold never comes from the split that is reported."""
