@@ -100,7 +100,7 @@ def scores_table(result: Findings) -> Table:
     return Table(
         "scores",
         f"{result['task'].capitalize()} on {result['n']:,} {result['split']} items of {result['dataset']}, with 95% "
-        "bootstrap intervals. The best system of each column is in bold.",
+        "bootstrap intervals." + " The best system of each column is in bold." * (len(result["systems"]) > 1),
         ["System", *(METRICS[metric].title for _, metric in columns)],
         sections,
         [("", 1), (f"All ({result['n']})", len(overall)), *languages] if languages else [],
@@ -191,8 +191,8 @@ def status_table(result: Findings) -> Table:
     header = ["System", "Answered", "Unparsed", "Refused", "Error", "With probabilities", "USD", "Seconds"]
     header += ["Fitting USD", "Fitting seconds"] * fitted
     caption = (
-        "Items without an answer count as misses. Stored replies count with the cost and time that they first "
-        "took; reused embeddings add no time."
+        "Items without an answer count as misses. Stored replies and embeddings count with the cost and time "
+        "that they first took."
     )
     return Table("status", caption, header + ["Macro-F1 over meme orders"] * orders, [rows])
 
