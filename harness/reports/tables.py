@@ -108,7 +108,7 @@ def scores_table(result: Findings) -> Table:
 
 
 def slices_table(result: Findings) -> Table:
-    systems, metric = _ranked(result)[:_MOST_SLICED], result["metric"]
+    systems, metric = _ranked(result)[:_MOST_SLICED], result["slice_metric"]
 
     def cell(part: Scored) -> Figure:
         return Figure(part.get(metric), part["intervals"].get(metric))

@@ -122,6 +122,11 @@ class Comparison:
     def slices(self) -> dict[str, Array]:
         return {": ".join(name): rows for name, rows in slice_rows(self.items).items() if len(rows) < len(self.items)}
 
+    def _slice_metric(self) -> str:
+        """On a slice of one class, a single error would halve the macro-F1."""
+        pure = any(len({self.items[row].gold.label for row in rows}) == 1 for rows in self.slices.values())
+        return "accuracy" if pure and (self.ranking[0], "accuracy") in self.values else self.metric
+
     @cached_property
     def doubts(self) -> Array:
         return doubts([self.sheets[name] for name in self.ranking[:MOST_EXAMINED]])
@@ -249,6 +254,7 @@ class Comparison:
             "metric": self.metric,
             "n": size,
             "slices": {name: len(rows) for name, rows in self.slices.items()},
+            "slice_metric": self._slice_metric(),
             "languages": sorted(self.slices.keys() & {item.lang for item in self.items}),
             "ranking": self.ranking,
             "systems": systems,

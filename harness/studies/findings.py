@@ -130,6 +130,7 @@ class Findings(GridFindings):
     pairs: list[Pair]
     bootstrap: dict[str, int]
     notes: list[str]
+    slice_metric: str
     worst_slices: list[WeakSlice]  # of the best system
     human_ceiling: Sequence[Scored]
     suspects: list[str]  # the ids whose gold label is most in doubt

@@ -30,6 +30,14 @@ def test_the_weak_slice_is_found_and_noise_is_not(sliced):
     assert worst[0]["interval"][0] < worst[0]["accuracy"] < worst[0]["interval"][1] < worst[0]["rest"]
 
 
+def test_slices_of_one_class_are_shown_by_accuracy():
+    configure("datasets", "d", path=noisy_posts(0, 0, 60, kind=lambda i: f"k{i % 3}"), slices=["kind"])
+    page = Path(harness.report(harness.run(model(lambda i: i == 3), "d"))["report"])
+    table = (page.parent / "tables" / "slices.md").read_text()
+    assert table.startswith("Accuracy")
+    assert "| kind: k0 | 20 | 0.950 " in table
+
+
 def test_the_gate_fails_on_a_loss_that_a_gain_elsewhere_hides(sliced, cli):
     harness.run(model(lambda i: i % 20 == 1), sliced, name="old")
     harness.run(model(lambda i: i % 20 == 3), sliced, name="shifted")
