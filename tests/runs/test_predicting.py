@@ -66,7 +66,7 @@ def test_a_bad_row_gets_its_status_and_keeps_its_place(run, cli):
         ("1", "YES"), ("1", "NO"), ("2", "bad_row"), ("3", "bad_row"), ("4", "YES"), ("5", "bad_row"),
     ]  # fmt: skip
     assert (written[4]["input_status"], result.json["flagged"]) == ("old", 2)
-    assert "row 6" in result.err
+    assert "Row 6: a quote mark" in result.err
     Path("new.jsonl").write_text('{"text": "bad", "n": 1}\nnot json\n{"n": 3}\n{"text": "fine", "more": [1, 2]}\n')
     harness.predict(run, "new.jsonl", out="out.parquet")
     frame = pandas.read_parquet("out.parquet")

@@ -15,7 +15,7 @@ from harness.core.items import Item
 from harness.data.annotators import by_the_best
 from harness.data.dataset import Dataset, content_hash
 from harness.data.splits import marks_of_cut
-from harness.engines.local.weights import resolve_dtype
+from harness.engines.local.weights import resolve_device, resolve_dtype
 from harness.engines.session import Session
 from harness.scoring.sheet import Array, label_matrix, value_matrix
 from harness.support.destinations import Destination, read_manifest
@@ -142,7 +142,7 @@ class Training:
         if (folder / "manifest.json").exists() and read_manifest(folder, "checkpoint")["identity"] == self.identity:
             return folder
         accelerator = Accelerator(
-            cpu=self._entry.device == "cpu",
+            cpu=resolve_device(self._entry.device) == "cpu",  # or, without a GPU, each process would train alone
             # Only for its loss scaling; the network itself says which layers run in low precision.
             mixed_precision="fp16" if self._spec.dtype == "float16" and not self._recipe.frozen else "no",
             kwargs_handlers=[DistributedDataParallelKwargs(find_unused_parameters=True)],
