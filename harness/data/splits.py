@@ -11,7 +11,7 @@ from harness.data.dataset import Dataset, sample, stratum_of
 from harness.data.pictures import Gallery
 from harness.support.files import digest
 
-_FITTED_ON = ("train", "validation")
+FITTED_ON = ("train", "validation")
 _KEPT = "by class, with groups and duplicates kept together"
 
 
@@ -90,7 +90,7 @@ def _mark(item: Item) -> str:
 
 def marks_of_cut(dataset: Dataset) -> dict[str, list[str]]:
     """What a checkpoint or run keeps of a cut that the harness made."""
-    return {split: sorted(set(map(_mark, dataset.of_split(split)))) for split in _FITTED_ON if dataset.splits == "cut"}
+    return {split: sorted(set(map(_mark, dataset.of_split(split)))) for split in FITTED_ON if dataset.splits == "cut"}
 
 
 def as_cut_before(dataset: Dataset, marks: Mapping[str, Sequence[str]]) -> Dataset:

@@ -16,7 +16,7 @@ from harness.core.predictions import Details, Prediction
 from harness.core.systems import System, Transcript
 from harness.core.tasks import classes_of
 from harness.data.dataset import Dataset, content_hash
-from harness.data.splits import families_of
+from harness.data.splits import FITTED_ON, families_of
 from harness.engines.session import Session
 from harness.scoring.calibration import fit_decision, logit, sigmoid, validation_targets
 from harness.scoring.linear import Linear, fit_linear
@@ -49,7 +49,7 @@ class Readout(System):
 
     @classmethod
     def of(cls, session: Session, settings: RunSettings, dataset: Dataset) -> Self:
-        task, splits = dataset.task(), ("train", "validation")[: 1 + (settings.split != "validation")]
+        task, splits = dataset.task(), FITTED_ON[: 1 + (settings.split != "validation")]
         labels = [item.gold(task.name).label for split in splits for item in dataset.of_split(split)]
         if len(labels) < _FEWEST_LABELS or len(set(labels) - {None}) < 2:
             raise InputError(
@@ -142,7 +142,7 @@ class Readout(System):
             if len(evidence) != len(linear.centre):
                 raise InputError(f"The probe was fitted on other hidden states than '{self.inner.model.name}' gives.")
             log_odds = linear.log_odds(own[row], evidence)
-            if items[row].split in ("train", "validation"):  # or a threshold set on these would promise too much
+            if items[row].split in FITTED_ON:  # or a threshold set on these would promise too much
                 log_odds = self._held_out.get(self._session.gallery.content_of(items[row]), log_odds)
             said[row] = self._read_out(said[row], log_odds)
             parts[row] = blocks[0] if "rubric" in said[row].details else None
