@@ -96,13 +96,25 @@ def _rows(layout: "_Layout", encoding: str | None, sheet: str | None, frame: Any
     if frame is not None:
         return _from_records(layout, enumerate(frame_records(frame), 1))
     if kind in (".jsonl", ".ndjson"):
-        lines = TextLines(path, encoding)
+        lines = _not_a_list(TextLines(path, encoding), path)
         return _from_records(layout, _objects(lines) if layout.verbatim else json_lines(lines, path))
     if kind == ".parquet":
         return _from_records(layout, enumerate(parquet_records(path), 1))
     if kind in (".xlsx", ".xlsm"):
         return _from_workbook(layout, sheet)
     return _from_delimited(layout, TextLines(path, encoding))
+
+
+def _not_a_list(lines: Iterable[str], path: Path) -> Iterator[str]:
+    """Read by the line, a JSON list would give mostly bad rows, and no cause."""
+    rest = iter(lines)
+    for line in rest:
+        if line.lstrip().startswith("["):
+            raise InputError(f"{path} is a JSON list. JSON Lines has one object on each line, and no list around them.")
+        yield line
+        if line.strip():
+            break
+    yield from rest
 
 
 def _objects(lines: Iterable[str]) -> Iterator[tuple[int, Any]]:

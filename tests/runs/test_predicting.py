@@ -73,6 +73,15 @@ def test_a_bad_row_gets_its_status_and_keeps_its_place(run, cli):
     assert (list(frame.status), frame.n[2], frame.more[3]) == (["ok", "bad_row", "bad_row", "ok"], 3, "[1, 2]")
 
 
+@pytest.mark.parametrize("layout", ["[{0}, {0}]", "\n[\n{0},\n{0}\n]\n"])
+def test_a_json_list_is_refused_whole(layout, run, server, cli):
+    calls = len(server.bodies)
+    Path("new.jsonl").write_text(layout.format('{"text": "bad", "label": "YES"}'))
+    assert "new.jsonl is a JSON list" in cli("predict", "r", "new.jsonl", "--out", "out.csv", status=2).err
+    assert "new.jsonl is a JSON list" in cli("run", "--model", "api", "--dataset", "new.jsonl", status=2).err
+    assert (len(server.bodies), Path("out.csv").exists()) == (calls, False)
+
+
 def test_a_row_with_nothing_to_judge_gets_no_label_and_costs_no_call(run, server):
     calls = len(server.bodies)
     Path("new.csv").write_text("id,text\n1,bad\nTotal, \n")
