@@ -23,7 +23,7 @@ def make_backend(name: str, model: ModelConfig, config: Config, budget: Budget, 
                 raise InputError("--batch is for models on the openai backend.")
             return OpenAIBackend(ModerationServer(name, model, config.store, budget))
         server = Server(name, model, config.store, budget)
-        if sending.batch or Submissions.any_open(config.store):
+        if sending.batch or Submissions.waiting(config.store):
             from harness.engines.openai.batch import BatchBackend
 
             return BatchBackend(server, submits=sending.batch)

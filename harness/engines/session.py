@@ -23,7 +23,7 @@ from harness.engines.costs import Budget, Usage
 from harness.engines.local.sentences import embed_texts
 from harness.engines.local.weights import quiet_libraries
 from harness.engines.refusals import is_refusal
-from harness.engines.store import ReplyStore, request_key
+from harness.engines.store import ReplyStore, Submissions, request_key
 from harness.engines.watch import Readable, Watch, has_text
 from harness.support.cache import Cache
 from harness.support.errors import InputError, Stopped
@@ -139,6 +139,7 @@ class Session:
         """A reply for each request's index, in any order. Equal requests are sent once."""
         self.check_spread()
         model_key = self._key_of(model)
+        requests = self._without_idle_seeds(model_key, requests)
         indices: dict[str, list[int]] = {}
         for index, request in enumerate(requests):
             indices.setdefault(request_key(model_key, request), []).append(index)
@@ -157,6 +158,18 @@ class Session:
         while (model.is_local or self.settings.batch) and (job := list(islice(waiting, _MOST_REQUESTS_TOGETHER))):
             deque(self.ask(model, job, model.name), maxlen=0)
         self.used = counted
+
+    def _without_idle_seeds(self, model_key: str, requests: Sequence[Request]) -> Sequence[Request]:
+        """Without sampling, all seeds share one reply. Format 1 may hold or await one under its own seed."""
+        if not (idle := {index for index, request in enumerate(requests) if request.seed and not request.temperature}):
+            return requests
+        waiting = Submissions.waiting(self.config.store)
+
+        def shared(request: Request) -> Request:
+            key = request_key(model_key, request)
+            return request if key in waiting or self.store.get(key) else replace(request, seed=0)
+
+        return [shared(request) if index in idle else request for index, request in enumerate(requests)]
 
     def _key_of(self, model: Model) -> str:
         return digest(model.fingerprint)

@@ -58,11 +58,13 @@ class Submissions(KeyValues):
         super().__init__(folder / self._NAME)
 
     @classmethod
-    def any_open(cls, folder: Path) -> bool:
+    def waiting(cls, folder: Path) -> set[str]:
+        """The keys of all such requests."""
         if not (folder / cls._NAME).exists():
-            return False
+            return set()
         with closing(cls(folder)) as ledger:
-            return bool(ledger._read("SELECT 1 FROM entries WHERE key LIKE 'request/%' LIMIT 1"))
+            rows = ledger._read("SELECT key FROM entries WHERE key LIKE 'request/%'")
+        return {key.removeprefix("request/") for (key,) in rows}
 
     def add(self, file: str, keys: Iterable[str]) -> None:
         self.put((f"request/{key}", file.encode()) for key in keys)

@@ -1,3 +1,5 @@
+from unittest.mock import Mock
+
 import pytest
 from helpers import configure, labels, posts, spawn, wait_until
 from loopback import DROP, asked, failure
@@ -5,6 +7,8 @@ from test_resuming import by_number, expected
 
 import harness
 from harness.engines.openai import batch as openai_batch
+from harness.engines.session import Session
+from harness.support.errors import Stopped
 
 
 @pytest.mark.parametrize(("limit", "value"), [("MOST_REQUESTS", 4), ("MOST_BYTES", 1800)])
@@ -30,6 +34,17 @@ def test_a_process_that_ends_while_waiting_submits_nothing_twice(resumed_with_ba
     server.batch_status = "completed"
     assert labels(harness.run("api", posts(8), batch=resumed_with_batch)) == expected(8)
     assert (len(server.batched), len(server.bodies)) == ((8, 0) if resumed_with_batch else (6, 2))
+
+
+def test_a_batch_that_format_1_submitted_under_its_seed_is_collected(server, monkeypatch):
+    server.batch_status = "in_progress"
+    with monkeypatch.context() as format_1:
+        format_1.setattr(Session, "_without_idle_seeds", lambda _, key, requests: requests)
+        format_1.setattr(openai_batch, "time", Mock(sleep=Mock(side_effect=Stopped("Left waiting."))))
+        assert not harness.run("api", posts(), batch=True, seed=1).complete
+    server.batch_status = "completed"
+    assert harness.run("api", posts(), batch=True, seed=1).complete
+    assert len(server.batches) == 1
 
 
 def test_a_batch_whose_creation_was_never_confirmed_is_found_again(server):

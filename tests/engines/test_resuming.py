@@ -18,6 +18,7 @@ from loopback import asked
 import harness
 from harness.config.models import ModelConfig
 from harness.core.requests import Message, Request
+from harness.engines.session import Session
 from harness.engines.store import ReplyStore, Submissions, request_key
 from harness.support.files import digest
 
@@ -31,11 +32,26 @@ def expected(count):
     return ["YES" if number % 3 else "NO" for number in range(count)]
 
 
-@pytest.mark.parametrize("change", [{"temperature": 0.5}, {"max_tokens": 9}, {"seed": 1}, {"readout": "generate"}])
+@pytest.mark.parametrize("change", [{"temperature": 0.5}, {"max_tokens": 9}, {"readout": "generate"}])
 def test_a_changed_setting_misses_the_store(change, server):
     harness.run("api", posts(1))
     harness.run("api", posts(1), **change)
     assert len(server.bodies) == 2
+
+
+@pytest.mark.parametrize(("temperature", "calls"), [(0, 1), (0.5, 2)])
+def test_another_seed_costs_a_call_only_when_sampling(temperature, calls, server):
+    for seed in (1, 2):
+        harness.run("api", posts(1), seed=seed, temperature=temperature)
+    assert len(server.bodies) == calls
+
+
+def test_a_reply_that_format_1_stored_under_its_seed_is_found(server, monkeypatch):
+    with monkeypatch.context() as format_1:
+        format_1.setattr(Session, "_without_idle_seeds", lambda _, key, requests: requests)
+        harness.run("api", posts(1), seed=1)
+    harness.run("api", posts(1), seed=1)
+    assert [body["seed"] for body in server.bodies] == [1]
 
 
 @pytest.mark.parametrize(
