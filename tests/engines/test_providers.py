@@ -196,7 +196,7 @@ def test_an_error_inside_a_200_means_what_its_code_says(server):
     assert labels(harness.run("api", posts(1))) == ["YES"]
     server.answer = lambda _: {"error": {"code": 401, "message": "No auth credentials found"}}
     with pytest.raises(harness.InputError, match="rejected the key"):
-        harness.run("api", posts(9), seed=1)
+        harness.run("api", posts(9), fresh=True)
     assert len(server.bodies) == 3
 
 

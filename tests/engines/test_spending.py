@@ -137,7 +137,7 @@ def test_a_reasoning_model_is_given_room_within_the_limit(batch, server):
     assert (set(labels(run)), run.manifest["server"]["thinks"]) == ({"YES"}, True)
     assert len(server.bodies + server.batched) <= (136 if batch else 121)
     assert run.manifest["spent"]["cost"] > 120 * cost(20, 300, batch)
-    assert harness.run("api", "table.csv", seed=1, max_cost=0.3).manifest["spent"]["cost"] <= 0.3
+    assert harness.run("api", "table.csv", fresh=True, max_cost=0.3).manifest["spent"]["cost"] <= 0.3
 
 
 def test_a_reasoning_model_that_never_answers_stops_the_run(server, cli):

@@ -68,9 +68,9 @@ def hostile(server):
     """Two runs that disagree on every meme, with markup in their texts, answers and names."""
     table = posts(4, text=HOSTILE, lang=["en", "es"] * 2, image=[picture(f"{i}.png", (60 * i, 0, 0)) for i in range(4)])
     runs = []
-    for seed, (name, label) in enumerate({"=1+1 | $x_{}^#%&": "SEXIST", "<img src=x onerror=ran=1>": "NO"}.items()):
+    for name, label in {"=1+1 | $x_{}^#%&": "SEXIST", "<img src=x onerror=ran=1>": "NO"}.items():
         server.answer = lambda _, label=label: f"{label}. {HOSTILE[0]}"
-        runs.append(harness.run("api", table, name=name, seed=seed))
+        runs.append(harness.run("api", table, name=name, fresh=True))
     Path(file := r"\input{x} ☃.csv").write_text("id,label\n" + "".join(f"p{i},YES\n" for i in range(4)))
     return [*runs, file]
 

@@ -108,7 +108,7 @@ def test_a_metric_over_other_items_is_not_ranked(server):
     server.answer = lambda body: chance_of_yes(0.999 - 0.998 * (number_of(body) % 2)) if number_of(body) < 2 else "Yes"
     few = harness.run("api", posts(300), name="few")
     server.answer = lambda body: chance_of_yes(0.7) if number_of(body) else completion("Yes")
-    most = harness.run("api", "table.csv", name="most", seed=1)
+    most = harness.run("api", "table.csv", name="most", fresh=True)
     result = harness.compare([few, most], metric="calibration_error")
     assert (result["ranking"], result["pairs"]) == (["most"], [])
     assert [system["with_probabilities"] for system in result["systems"]] == [2, 299]

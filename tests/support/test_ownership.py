@@ -118,7 +118,7 @@ def test_git_stages_nothing_that_holds_dataset_content(with_init, server, folder
     runs = []
     for seed, label in enumerate(("Yes", "No")):
         server.answer = lambda _, label=label: f"{label}. It says gated words."
-        runs.append(harness.run("api", table, seed=seed))
+        runs.append(harness.run("api", table, seed=seed, fresh=True))
     for out in (None, "elsewhere", "."):
         harness.compare(runs, out=out)
     for out in (None, "my captions.csv"):
