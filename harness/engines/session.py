@@ -161,15 +161,19 @@ class Session:
 
     def _without_idle_seeds(self, model_key: str, requests: Sequence[Request]) -> Sequence[Request]:
         """Without sampling, all seeds share one reply. Format 1 may hold or await one under its own seed."""
-        if not (idle := {index for index, request in enumerate(requests) if request.seed and not request.temperature}):
-            return requests
-        waiting = Submissions.waiting(self.config.store)
 
         def shared(request: Request) -> Request:
+            if not request.seed or request.temperature:
+                return request
             key = request_key(model_key, request)
-            return request if key in waiting or self.store.get(key) else replace(request, seed=0)
+            return request if key in self._awaited or self.store.get(key) else replace(request, seed=0)
 
-        return [shared(request) if index in idle else request for index, request in enumerate(requests)]
+        return list(map(shared, requests))
+
+    @cached_property
+    def _awaited(self) -> set[str]:
+        """The requests that earlier commands left in batches."""
+        return Submissions.waiting(self.config.store)
 
     def _key_of(self, model: Model) -> str:
         return digest(model.fingerprint)

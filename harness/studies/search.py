@@ -14,6 +14,7 @@ from harness.core.predictions import Prediction
 from harness.core.systems import System
 from harness.core.tasks import Task
 from harness.data.dataset import Dataset, sample
+from harness.data.splits import FITTED_ON
 from harness.engines.session import Session
 from harness.scoring.calibration import Calibration, check_fittable, cross_fitted, fit_decision
 from harness.scoring.registry import METRICS
@@ -49,7 +50,7 @@ class Search:
 
     def __init__(self, session: Session, settings: TuneSettings, dataset: Dataset, test_items: int) -> None:
         self._session, self._settings, self._task, self._metric = session, settings, dataset.task(), settings.metric
-        self._dataset = dataset = replace(dataset, items=[*dataset.of_split("train"), *dataset.of_split("validation")])
+        self._dataset = dataset = replace(dataset, items=list(chain.from_iterable(map(dataset.of_split, FITTED_ON))))
         self.allowance = Allowance(session, dataset, test_items, settings.budget)
         self._plain = [plain(settings, model) for model in settings.model]
         self.default, self._systems = self._plain[0], dict[Candidate, System]()
