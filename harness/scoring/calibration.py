@@ -19,17 +19,18 @@ from harness.support.errors import InputError
 FOLDS = 5
 _PENALTIES = (1.0, 10.0, 100.0, 1000.0)
 _LOGIT_LIMIT = 15
+_CURVE_COUNTS_AS = 300  # labels
 
 
 def best_threshold(scores: Array, positive: Array, both_classes: bool = True) -> float:
-    """The cut between two scores with the best macro-F1 (or F1 of the positives); of equals, the nearest to 0.5."""
-    distinct = np.unique(scores)
-    cuts = (distinct[1:] + distinct[:-1]) / 2
+    """The cut between two scores with the best macro-F1 (or F1 of the positives); of equals, the nearest to 0.5.
+    `positive` may hold chances, which give the expected counts."""
+    distinct, place = np.unique(scores, return_inverse=True)
+    cuts, positive = (distinct[1:] + distinct[:-1]) / 2, positive.astype(float)
     if not len(cuts) or not positive.any():
         return 0.5
-    missed = np.searchsorted(np.sort(scores[positive]), cuts)
-    rejected = np.searchsorted(np.sort(scores[~positive]), cuts)
-    hits, wrong = positive.sum() - missed, missed + (~positive).sum() - rejected
+    missed, rejected = (np.bincount(place, weights).cumsum()[:-1] for weights in (positive, 1 - positive))
+    hits, wrong = positive.sum() - missed, missed + (1 - positive).sum() - rejected
     quality = 2 * hits / (2 * hits + wrong) + both_classes * 2 * rejected / np.maximum(2 * rejected + wrong, 1)
     best = cuts[quality >= quality.max() - 1e-12]
     return float(best[np.abs(best - 0.5).argmin()])
@@ -211,8 +212,8 @@ def _with_shares(task: Task, predictions: Sequence[Prediction], shares: Array) -
     return [mapped(p, row) if p.status == "ok" else p for p, row in zip(predictions, shares.tolist(), strict=True)]
 
 
-def fit_decision(task: Task, validation: Sequence[Prediction]) -> Decision:
-    threshold = yes_threshold(task, validation)
+def fit_decision(task: Task, validation: Sequence[Prediction], smooth: bool = False) -> Decision:
+    threshold = yes_threshold(task, validation, smooth)
     return Decision(threshold, fit_cuts(task, validation, threshold))
 
 
@@ -228,10 +229,21 @@ def cross_fitted(
     return decided
 
 
-def yes_threshold(task: Task, validation: Sequence[Prediction]) -> float:
+def yes_threshold(task: Task, validation: Sequence[Prediction], smooth: bool = False) -> float:
     known = [p for p in validation if p.status == "ok" and p.gold.found]
     chances = np.array([p_yes(submitted_probs(task, p)) for p in known])
-    return best_threshold(chances, np.array([p.gold.found == YES for p in known], dtype=bool))
+    positive = np.array([p.gold.found == YES for p in known], dtype=bool)
+    return best_threshold(chances, smoothed(chances, positive) if smooth else positive)
+
+
+def smoothed(chances: Array, positive: Array) -> Array:
+    """The labels, drawn towards a logistic curve through them, since the best cut of a few labels is mostly luck."""
+    if not (positive.any() and (spread := (scores := logit(chances)).std())):
+        return positive
+    scores = (scores - scores.mean()) / spread
+    slope, offset = regress(scores[:, None, None], positive[:, None], penalty=1, prior=1)
+    curve = sigmoid(slope[0] * scores + offset)
+    return np.asarray(np.average([positive, curve], 0, [len(positive), _CURVE_COUNTS_AS]))
 
 
 def fit_cuts(task: Task, validation: Sequence[Prediction], threshold: float) -> dict[str, float]:

@@ -127,7 +127,7 @@ class Readout(System):
             for row, log_odds in zip(rows, held_out, strict=True):
                 said[row] = self._read_out(said[row], log_odds)
                 self._held_out[self._session.gallery.content_of(items[row])] = log_odds
-            self.decision = fit_decision(task, [said[row] for row in rows])
+            self.decision = fit_decision(task, [said[row] for row in rows], smooth=True)
             self._findings = {"readout": {"labels": len(rows), "weights": self._weights(said[rows[0]])}}
             return self.decision.apply(task, said[: len(validation)])
         return unfinished(said[: len(validation)], self._failure)

@@ -11,13 +11,14 @@ from local_models import answers, backend_of, mixed_requests
 from loopback import number_of
 from noisy_model import noisy_answer, noisy_posts
 from random_tasks import SHAPES, arbitrary_answer, random_task
-from sklearn.metrics import roc_auc_score
+from sklearn.metrics import f1_score, roc_auc_score
 
 import harness
 from harness.core.requests import Message
 from harness.engines.local.transformers.plain import PlainEngine
 from harness.engines.local.transformers.sharing import load_engine
 from harness.engines.local.transformers.token_tree import TokenTree
+from harness.scoring.calibration import best_threshold, sigmoid, smoothed
 from harness.scoring.linear import fit_linear
 
 INSULT = "Does it insult a woman, or call her a demeaning name?"
@@ -52,6 +53,15 @@ def test_few_labels_and_useless_evidence_leave_the_models_own_order(width):
         scores = linear.log_odds(own[32:], evidence[32:])
         losses.append(roc_auc_score(positive[32:], own[32:]) - roc_auc_score(positive[32:], scores))
     assert np.mean(losses) < (0.01 if width > 8 else 0.04)
+
+
+def test_a_threshold_from_few_labels_is_better_for_smoothing_them():
+    gains, positive = [], np.arange(2032) % 4 == 0
+    for seed in range(40):
+        chances = sigmoid(1.4 * positive + np.random.default_rng(seed).normal(size=2032))
+        cuts = (best_threshold(chances[:32], each) for each in (positive[:32], smoothed(chances[:32], positive[:32])))
+        gains.append(np.diff([f1_score(positive[32:], chances[32:] >= cut, average="macro") for cut in cuts]))
+    assert np.mean(gains) > 0.005
 
 
 @pytest.mark.parametrize("shape", SHAPES)
