@@ -15,7 +15,7 @@ from harness.runs.folder import Run
 from harness.runs.records import Sent
 from harness.runs.reusing import Reused
 from harness.runs.saving import Outcome, save_run
-from harness.scoring.calibration import Calibration, check_fittable, cross_fitted, fit_decision
+from harness.scoring.calibration import check_fittable, cross_fitted, fit_of
 from harness.scoring.detection import check_prevalence
 from harness.scoring.summary import Baseline, fit_baseline
 from harness.scoring.targets import Target
@@ -133,7 +133,7 @@ class Experiment:
         if not (calibrate or self.system.fits_threshold) or any(p.status == "error" for p in predictions):
             return predictions
         try:
-            return cross_fitted(self.task, predictions, Calibration.fit if calibrate else fit_decision)
+            return cross_fitted(self.task, predictions, fit_of(calibrate, self.settings.learns))
         except InputError as error:
             return unfinished(predictions, error)
 

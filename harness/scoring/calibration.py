@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -217,9 +218,15 @@ def fit_decision(task: Task, validation: Sequence[Prediction], smooth: bool = Fa
     return Decision(threshold, fit_cuts(task, validation, threshold))
 
 
-def cross_fitted(
-    task: Task, validation: Sequence[Prediction], fit: Callable[[Task, Sequence[Prediction]], Calibration | Decision]
-) -> list[Prediction]:
+Fit = Callable[[Task, Sequence[Prediction]], Calibration | Decision]
+
+
+def fit_of(calibrated: bool, readout: bool) -> Fit:
+    """What a test run fits on validation, so that a system is judged there by the rule that it will use."""
+    return Calibration.fit if calibrated else partial(fit_decision, smooth=readout)
+
+
+def cross_fitted(task: Task, validation: Sequence[Prediction], fit: Fit) -> list[Prediction]:
     """Each item as decided by what was fitted on the others, so that fitting brings no false gain."""
     order = sorted(validation, key=lambda p: (p.status, str(p.gold.found if task.has_negative else p.gold.label)))
     folds, decided = (group_numbers(order) % FOLDS).tolist(), []

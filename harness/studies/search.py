@@ -1,6 +1,6 @@
 """The search for the best system. It is given no test item, so nothing that it chooses can depend on one."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import chain, combinations, groupby
@@ -8,7 +8,6 @@ from itertools import chain, combinations, groupby
 import numpy as np
 
 from harness.config.settings import TuneSettings
-from harness.core.decisions import Decision
 from harness.core.items import Item
 from harness.core.predictions import Prediction
 from harness.core.systems import System
@@ -16,7 +15,7 @@ from harness.core.tasks import Task
 from harness.data.dataset import Dataset, sample
 from harness.data.splits import FITTED_ON
 from harness.engines.session import Session
-from harness.scoring.calibration import Calibration, check_fittable, cross_fitted, fit_decision
+from harness.scoring.calibration import Fit, check_fittable, cross_fitted, fit_decision, fit_of
 from harness.scoring.registry import METRICS
 from harness.scoring.sheet import Sheet, sheet_of
 from harness.studies.allowance import Allowance
@@ -134,6 +133,9 @@ class Search:
         self._measure([self.default], len(self.items), 1)
         return self._choose()
 
+    def _fit(self, candidate: Candidate) -> Fit:
+        return fit_of(self._by_shares, candidate.settings.learns)
+
     def _is_whole(self, candidate: Candidate) -> bool:
         return candidate in self._measured and len(self._measured[candidate].predictions) == len(self.items)
 
@@ -142,9 +144,10 @@ class Search:
 
         def measure(alive: Sequence[Candidate], size: int) -> dict[Candidate, Sheet]:
             say(f"Racing {len(alive)} candidates on {size} validation items.")
-            fit = Calibration.fit if self._by_shares else fit_decision
-            answers = self._measure(alive, size, share)
-            return {name: sheet_of(self._task, _or_as_given(fit, self._task, said)) for name, said in answers.items()}
+            return {
+                name: sheet_of(self._task, _or_as_given(self._fit(name), self._task, said))
+                for name, said in self._measure(alive, size, share).items()
+            }
 
         table = race(entrants, measure, len(self.items), self._metric, first_round)
         self._standings |= table
@@ -217,9 +220,7 @@ class Search:
 
         def enter(candidate: Candidate, measured: Measured) -> None:
             with suppress(InputError):  # too few answers to fit on
-                decided = cross_fitted(
-                    self._task, measured.predictions, Calibration.fit if self._by_shares else fit_decision
-                )
+                decided = cross_fitted(self._task, measured.predictions, self._fit(candidate))
                 place = {p.id: row for row, p in enumerate(measured.predictions)}
                 final[candidate] = sheet_of(self._task, sorted(decided, key=lambda p: place[p.id])), measured
 
@@ -282,9 +283,7 @@ class Search:
         return [trial(name, self._standings.get(name)) for name in dict.fromkeys([*self._standings, *self._left_out])]
 
 
-def _or_as_given(
-    fit: Callable[[Task, Sequence[Prediction]], Calibration | Decision], task: Task, said: Sequence[Prediction]
-) -> Sequence[Prediction]:
+def _or_as_given(fit: Fit, task: Task, said: Sequence[Prediction]) -> Sequence[Prediction]:
     try:
         return fit(task, said).apply(task, said)
     except InputError:  # too few answers to fit on
