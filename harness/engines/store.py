@@ -12,7 +12,7 @@ from harness.support.files import digest
 
 _PROXY_VERDICT = "HTTP 403"  # format 1 may hold these as refusals, but they never came from a model
 _REPLY_FIELDS = [field.name for field in fields(Reply) if field.name != "features"]
-_FEATURES = "features/1/"  # raise the number when their layers or pooling change
+_FEATURES = "features/2/"  # raise the number when their layers or pooling change
 
 
 def request_key(model_key: str, request: Request) -> str:

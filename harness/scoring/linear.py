@@ -14,8 +14,9 @@ from harness.scoring.sheet import Array
 
 _OWN_WEIGHTS = np.linspace(0.05, 0.95, 19)  # of the model's answer, as a correlation with the label
 _OWN_PRIOR = -0.5 * ((_OWN_WEIGHTS - 0.4) / 0.15) ** 2
-_LOG_RATIOS = np.linspace(-4, 5, 28)  # of the variance that the evidence explains to that which nothing does
-_RATIO_PRIOR = -0.5 * ((_LOG_RATIOS + 1) / 1.0) ** 2
+_LOG_RATIOS = np.linspace(-8, 4, 37)  # of the variance that one column explains to that which nothing does
+_RATIO_PRIOR = -0.5 * (_LOG_RATIOS + 4) ** 2
+_GROWTH = 0.4  # a block explains its width to this power: a few answers add little, and hidden states much
 _LINK_SLOPE, _LINK_PENALTY = 1.2, 20.0
 _MOST_DIRECTIONS = 3200
 
@@ -38,11 +39,11 @@ class Linear:
 def fit_linear(
     own: Array, blocks: Sequence[Array], targets: Array, families: Sequence[Sequence[int]]
 ) -> tuple[Linear, Array]:
-    """With each row's log-odds as fitted without its family. Each block of evidence gets the same say beforehand."""
+    """With each row's log-odds as fitted without its family."""
     answer, own_centre, own_scale = _standard(own.astype(float))
     wanted, share, spread = _standard(targets)
     evidence, centre, scale = _standard(np.hstack(blocks, dtype=np.float32))
-    widths = np.concatenate([np.full(block.shape[1], np.sqrt(block.shape[1] * len(blocks))) for block in blocks])
+    widths = np.concatenate([np.full(block.shape[1], block.shape[1] ** ((1 - _GROWTH) / 2)) for block in blocks])
     evidence /= widths.astype(np.float32)
     directions = _principal(evidence)
     basis = (evidence @ directions).astype(float)

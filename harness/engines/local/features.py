@@ -10,7 +10,7 @@ import torch
 from harness.core.requests import Reply
 from harness.engines.local.engine import NotFinite
 
-_DEPTHS = (0.5, 0.625, 0.75, 1.0)
+_DEPTHS = (0.17, 0.58, 0.83, 1.0)
 _ANCHOR_TOKENS = 6
 
 
@@ -28,13 +28,14 @@ class Span:
         return Span(list(tokens[max(0, before - _ANCHOR_TOKENS) : before]), max(1, after))
 
     def pool(self, tokens: Sequence[int], states: torch.Tensor) -> Reply:
-        """`states` is token x layer x width. Gives each layer's mean over the item, and over the question after it."""
+        """`states` is token x layer x width. Gives each layer's mean and extremes over the item, which keep a single
+        telling word from being averaged away, and its mean over the question after it."""
         end, size = len(tokens) - self.after, len(self.anchor)
         start = next((at for at in range(end, size - 1, -1) if size and tokens[at - size : at] == self.anchor), 0)
         # Each token at the same length, or a few very large ones would rule the mean.
         unit = torch.nn.functional.rms_norm(states[start:].float(), states.shape[-1:])
         item, question = unit[: max(1, end - start)], unit[end - start :]
-        pooled = torch.stack([item.mean(0), question.mean(0)])
+        pooled = torch.stack([item.mean(0), item.amax(0), item.amin(0), question.mean(0)])
         if not pooled.isfinite().all():
             raise NotFinite(str(states.dtype).removeprefix("torch."))
         return Reply("", "scored", features=pooled.half().cpu().numpy().tobytes())
