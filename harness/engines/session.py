@@ -159,6 +159,11 @@ class Session:
             deque(self.ask(model, job, model.name), maxlen=0)
         self.used = counted
 
+    def has_reply(self, model: Model, request: Request) -> bool:
+        model_key = self._key_of(model)
+        key = request_key(model_key, *self._without_idle_seeds(model_key, [request]))
+        return (self._renewed is None or key in self._renewed) and self.store.reply(key) is not None
+
     def _without_idle_seeds(self, model_key: str, requests: Sequence[Request]) -> Sequence[Request]:
         """Without sampling, all seeds share one reply. Format 1 may hold or await one under its own seed."""
 

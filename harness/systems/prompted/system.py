@@ -147,15 +147,18 @@ class PromptedSystem(System):
         self.predict(items)
 
     def sure_requests(self, items: Sequence[Item], features: bool = False) -> Iterator[Request]:
-        """Those that will be sent whatever the replies are."""
+        """Those that will be sent whatever the replies are. `features` adds hidden states to passes yet to be made."""
         return iter(()) if self._rewriter.models else self._sure(items, self._rewrite(items), features)
 
     def _sure(self, items: Sequence[Item], rewritten: Rewritten, features: bool = False) -> Iterator[Request]:
         steps = [*(self._steps if self._asks_both_steps else self._steps[:1]), self._rubric]
         shown: Shown = {}
         for item in items:  # so that an item's requests are in one job, however many items there are
-            yield from (request for step in steps for *_, request in self._requests(step, [item], rewritten, shown))
-            if features or self._design.settings.probe:
+            asked = [request for step in steps for *_, request in self._requests(step, [item], rewritten, shown)]
+            yield from asked
+            if self._design.settings.probe or (
+                features and not all(self._session.has_reply(self.model, request) for request in asked[:1])
+            ):
                 yield from self._feature_requests([item], rewritten, shown).values()
 
     def _feature_requests(self, items: Sequence[Item], rewritten: Rewritten, shown: Shown) -> dict[Key, Request]:
