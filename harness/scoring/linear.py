@@ -41,7 +41,7 @@ def fit_linear(
 ) -> tuple[Linear, Array]:
     """With each row's log-odds as fitted without its family."""
     answer, own_centre, own_scale = _standard(own.astype(float))
-    wanted, share, spread = _standard(targets)
+    wanted, share, spread = _standard(targets.astype(float))
     evidence, centre, scale = _standard(np.hstack(blocks, dtype=np.float32))
     widths = np.concatenate([np.full(block.shape[1], block.shape[1] ** ((1 - _GROWTH) / 2)) for block in blocks])
     evidence /= widths.astype(np.float32)
@@ -64,13 +64,15 @@ def fit_linear(
 
 
 def _standard(values: Array) -> tuple[Array, Array, Array]:
-    known = np.maximum((~np.isnan(values)).sum(0), 1).astype(values.dtype)
-    centre = np.nansum(values, 0) / known
-    centred = np.nan_to_num(values - centre, copy=False)
-    spread = np.sqrt(np.einsum("ij,ij->j", centred, centred) / known)
+    """In place, as many items' hidden states take gigabytes."""
+    values[missing := np.isnan(values)] = 0
+    known = np.maximum(len(values) - missing.sum(0), 1).astype(values.dtype)
+    values -= (centre := values.sum(0) / known)
+    values[missing] = 0
+    spread = np.sqrt(np.einsum("ij,ij->j", values, values) / known)
     scale = np.where(spread > 1e-5 * (1 + np.abs(centre)), spread, np.inf)
-    centred /= scale
-    return centred, centre, scale
+    values /= scale
+    return values, centre, scale
 
 
 def _principal(rows: Array) -> Array:

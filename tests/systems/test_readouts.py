@@ -15,6 +15,7 @@ from sklearn.metrics import f1_score, roc_auc_score
 
 import harness
 from harness.core.requests import Message
+from harness.engines.local.features import Span
 from harness.engines.local.transformers.plain import PlainEngine
 from harness.engines.local.transformers.sharing import load_engine
 from harness.engines.local.transformers.token_tree import TokenTree
@@ -45,14 +46,14 @@ def test_a_label_budget_bounds_the_labelled_items_asked_about_and_gives_a_curve(
 @pytest.mark.parametrize("width", [8, 2000])
 def test_few_labels_and_useless_evidence_leave_the_models_own_order(width):
     losses = []
-    for seed in range(20):
+    for seed in range(40):
         chance = np.random.default_rng(seed)
         positive = np.arange(532) % 4 == 0
         own, evidence = (positive + chance.normal(size=532))[:, None], chance.normal(size=(532, width))
         linear, _ = fit_linear(own[:32], [evidence[:32]], positive[:32, None].astype(float), [])
         scores = linear.log_odds(own[32:], evidence[32:])
         losses.append(roc_auc_score(positive[32:], own[32:]) - roc_auc_score(positive[32:], scores))
-    assert np.mean(losses) < (0.01 if width > 8 else 0.04)
+    assert np.mean(losses) < 0.01
 
 
 def test_a_threshold_from_few_labels_is_better_for_smoothing_them():
@@ -90,6 +91,19 @@ def test_a_probe_learns_what_the_answer_lacks_in_the_same_pass_and_needs_no_seco
     assert sum(tokens) == with_probe
     harness.run("m", "table.csv", split="all", fresh=True)
     assert with_probe <= 1.05 * (sum(tokens) - with_probe)
+
+
+def test_a_search_makes_no_pass_for_the_hidden_states_of_prompts_that_lost(folder, monkeypatch):
+    model, pooled, pool = tiny.chat_model("llama", folder / "llama"), [], Span.pool
+    configure("models", "m", backend="transformers", model=model, vision=False, dtype="float32", min_label_mass=1e-12)
+    configure("tasks", "exist-identification", rubric=["Is it long?"])
+    monkeypatch.setattr(Span, "pool", lambda *arguments: pooled.append(1) or pool(*arguments))
+    harness.tune("m", table := noisy_posts(8, 24, 4))
+    assert len(pooled) >= 3 * 24
+    pooled.clear()
+    Path(".harness/cache.sqlite").unlink()
+    harness.tune("m", table)
+    assert 32 <= len(pooled) <= 2 * 32 + 4
 
 
 def test_shared_and_plain_passes_give_the_same_hidden_states(folder):
