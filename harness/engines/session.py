@@ -161,8 +161,10 @@ class Session:
 
     def has_reply(self, model: Model, request: Request) -> bool:
         model_key = self._key_of(model)
-        key = request_key(model_key, *self._without_idle_seeds(model_key, [request]))
-        return (self._renewed is None or key in self._renewed) and self.store.reply(key) is not None
+        return self._kept(request_key(model_key, *self._without_idle_seeds(model_key, [request]))) is not None
+
+    def _kept(self, key: str) -> Reply | None:
+        return self.store.reply(key) if self._renewed is None or key in self._renewed else None
 
     def _without_idle_seeds(self, model_key: str, requests: Sequence[Request]) -> Sequence[Request]:
         """Without sampling, all seeds share one reply. Format 1 may hold or await one under its own seed."""
@@ -185,8 +187,8 @@ class Session:
 
     def _stored(self, model: Model, pending: dict[str, Request], keys: Sequence[str], readable: Readable) -> Replies:
         """Takes them out of `pending`."""
-        for key in keys if self._renewed is None else filter(self._renewed.__contains__, keys):
-            if (reply := self.store.reply(key)) and model.backend.stands(pending[key], reply):
+        for key in keys:
+            if (reply := self._kept(key)) and model.backend.stands(pending[key], reply):
                 model.watch.same_model(reply)
                 model.watch.see(reply, readable, stored=True)
                 del pending[key]
