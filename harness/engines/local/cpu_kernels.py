@@ -9,7 +9,7 @@ _NAME = "heads_in_blocks"
 _SCORES_AT_ONCE = 1 << 21  # few enough to stay in the processor's cache
 _MOST_SCORES_OF_A_HEAD = 1 << 23
 _USUAL_ROWS = 1024
-_MOST_PARAMETERS = 2e9  # packed weights are a second copy
+_MOST_BYTES_PACKED = 4e9  # packed weights are a second copy
 
 
 def _attend(module: Any, query: Any, key: Any, value: Any, attention_mask: Any, **options: Any) -> tuple[Any, None]:
@@ -35,9 +35,10 @@ def _attend(module: Any, query: Any, key: Any, value: Any, attention_mask: Any, 
     return output.view(batch, heads, rows, width).transpose(1, 2).contiguous(), None
 
 
-def _pack(layer: Any, activation: str = "none", kind: str = "") -> None:
-    """oneDNN, with the weights laid out once. In float32 it replaces MKL, which leaves AVX-512 unused on AMD."""
-    weight, bias = torch.ops.mkldnn._reorder_linear_weight(layer.weight.detach(), _USUAL_ROWS), layer.bias
+def _use_onednn(layer: Any, packed: bool, activation: str = "none", kind: str = "") -> None:
+    """`packed` lays the weights out once. In float32 it replaces MKL, which underuses AMD's processors."""
+    weight, bias = layer.weight.detach(), layer.bias
+    weight = torch.ops.mkldnn._reorder_linear_weight(weight, _USUAL_ROWS) if packed else weight
     layer.forward = lambda values: torch.ops.mkldnn._linear_pointwise(values, weight, bias, activation, [], kind)
 
 
@@ -45,14 +46,15 @@ def speed_up(network: Any) -> None:
     """The network cannot be trained afterwards."""
     features = torch.cpu.get_capabilities() if network.device.type == "cpu" else {}
     bfloat16 = network.dtype == torch.bfloat16 and features.get("avx512_bf16")
-    float32 = network.dtype == torch.float32 and features.get("avx512_f") and "AMD" in features.get("cpu_name", "")
-    if (bfloat16 or float32) and torch.backends.mkldnn.is_available() and network.num_parameters() < _MOST_PARAMETERS:
+    float32 = network.dtype == torch.float32 and features.get("avx2") and "AMD" in features.get("cpu_name", "")
+    packed = network.num_parameters() * network.dtype.itemsize < _MOST_BYTES_PACKED
+    if ((bfloat16 and packed) or float32) and torch.backends.mkldnn.is_available():
         for module in list(network.modules()):
             if type(getattr(module, "activation_fn", None)).__name__ == "GELUTanh" and hasattr(module, "fc1"):
-                _pack(module.fc1, "gelu", "tanh")
+                _use_onednn(module.fc1, packed, "gelu", "tanh")
                 module.activation_fn = torch.nn.Identity()
             elif type(module) is torch.nn.Linear and "forward" not in vars(module):
-                _pack(module)
+                _use_onednn(module, packed)
     if bfloat16 and not features.get("amx_bf16") and network.config._attn_implementation == "sdpa":
         AttentionInterface.register(_NAME, _attend)
         AttentionMaskInterface.register(_NAME, AttentionMaskInterface()["sdpa"])
