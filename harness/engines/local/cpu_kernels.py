@@ -46,8 +46,9 @@ def speed_up(network: Any) -> None:
     """The network cannot be trained afterwards."""
     features = torch.cpu.get_capabilities() if network.device.type == "cpu" else {}
     bfloat16 = network.dtype == torch.bfloat16 and features.get("avx512_bf16")
-    float32 = network.dtype == torch.float32 and features.get("avx2") and "AMD" in features.get("cpu_name", "")
     packed = network.num_parameters() * network.dtype.itemsize < _MOST_BYTES_PACKED
+    gains = features.get("avx512_f") or (features.get("avx2") and not packed)  # with AVX2, small layers gain nothing
+    float32 = network.dtype == torch.float32 and gains and "AMD" in features.get("cpu_name", "")
     if ((bfloat16 and packed) or float32) and torch.backends.mkldnn.is_available():
         for module in list(network.modules()):
             if type(getattr(module, "activation_fn", None)).__name__ == "GELUTanh" and hasattr(module, "fc1"):
