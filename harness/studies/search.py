@@ -108,7 +108,9 @@ class Search:
         self.allowance.note(self.default, len(self.items))
         best = self._race(self.entrants, _PROMPTS_SHARE) or self.default
         proposed = [best.but(**changes) for changes in self._proposals(best)]
-        if reworded := self._admitted([candidate for candidate in proposed if not candidate.settings.rubric]):
+        defined = [candidate for candidate in proposed if not candidate.settings.rubric]
+        # A prompt that shows no definition only repeats itself with a new one, which then goes in the default's.
+        if reworded := self._admitted(defined) or self._admitted([each.but(prompt=None) for each in defined]):
             best = self._race([best, *reworded], _PROPOSALS_SHARE) or best
         local = [
             each

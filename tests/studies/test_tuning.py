@@ -85,8 +85,10 @@ def test_a_search_that_is_cut_short_goes_on_where_it_stopped(server, cli):
     assert not [body for body in before if body in server.bodies]
 
 
-def test_a_writers_definition_can_win_and_it_sees_errors_of_train_alone(server):
-    answer, shown = noisy_answer({"mocks a woman": 3.5}, usual=0.2), []
+@pytest.mark.parametrize("own", [0.2, 1.8], ids=["default", "the best prompt shows no definition"])
+def test_a_writers_definition_can_win_and_it_sees_errors_of_train_alone(own, server):
+    Path("own.j2").write_text("Plainly: {{ item.text }}\nIs it sexist? Answer YES or NO.")
+    answer, shown = noisy_answer({"mocks a woman": 3.5, "Plainly": own}, usual=0.2), []
 
     def writer_too(body):
         if body["model"] != "writer":
@@ -96,7 +98,7 @@ def test_a_writers_definition_can_win_and_it_sees_errors_of_train_alone(server):
 
     server.answer = writer_too
     server.configure("writer", model="writer")
-    run = harness.tune("api", noisy_posts(), writer="writer")
+    run = harness.tune("api", noisy_posts(), writer="writer", prompt="own.j2")
     assert "it mocks a woman" in json.dumps(run.manifest)
     assert run.metrics["auc"] > 0.95
     numbers = [int(part.partition(".")[0]) for text in shown for part in text.split("number ")[1:]]
