@@ -74,9 +74,8 @@ class Search:
                 sent = f"{self.allowance.rate(candidate).sent} {candidate.settings.probe} {candidate.settings.model}"
                 self._system(candidate)
             except InputError as error:
-                if candidate in self._plain or (
-                    candidate.settings.prompt in self._settings.prompt and not candidate.settings.learns
-                ):
+                named = candidate.settings.prompt in (None, *self._settings.prompt)
+                if named and candidate.but(prompt=None) in self._plain:
                     raise
                 self._left_out[candidate] = str(error)
                 continue
@@ -109,7 +108,7 @@ class Search:
         best = self._race(self.entrants, _PROMPTS_SHARE) or self.default
         proposed = [best.but(**changes) for changes in self._proposals(best)]
         defined = [candidate for candidate in proposed if not candidate.settings.rubric]
-        # A prompt that shows no definition only repeats itself with a new one, which then goes in the default's.
+        # Where the best prompt shows no definition, they go in the default's.
         if reworded := self._admitted(defined) or self._admitted([each.but(prompt=None) for each in defined]):
             best = self._race([best, *reworded], _PROPOSALS_SHARE) or best
         local = [

@@ -105,6 +105,14 @@ def test_a_writers_definition_can_win_and_it_sees_errors_of_train_alone(own, ser
     assert 0 <= min(numbers) <= max(numbers) < 40
 
 
+def test_a_definition_that_the_prompt_would_not_show_is_refused(server, cli):
+    server.answer = noisy_answer({})
+    command = ("run", "--model", "api", "--dataset", noisy_posts(4, 4, 4), "--definition", " It mocks  a woman.")
+    assert "shows no definition" in cli(*command, "--prompt", "question-bare", status=2).err
+    assert server.bodies == []
+    assert cli(*command, "--json").json["n"] == 4
+
+
 @pytest.mark.parametrize("shape", SHAPES[2:4])
 def test_any_task_can_be_tuned(shape, server):
     server.answer = arbitrary_answer

@@ -90,6 +90,8 @@ class PromptedSystem(System):
 
     def check(self, items: Sequence[Item]) -> None:
         self._rewriter.check(shown := self._look_at(items))
+        for item in items[:1]:
+            self._composer.check_definition(self._questions[0], item)
         if len(self._steps) > 1 or self._rewriter.models:  # later requests are built only after others were paid for
             for question in self._questions:
                 for item in shown:

@@ -47,6 +47,13 @@ class Composer:
         context = self._contexts[question] | {"persona": persona, "first_turn": first}
         return question.prompt.turn(ItemView(text, caption, item.lang, item.annotators), picture, context, item.id)
 
+    def check_definition(self, question: Question, item: Item) -> None:
+        if definition := " ".join((self._settings.definition or "").split()).rstrip(".").casefold():
+            turn = self.turn(question, replace(item, caption="…"), self.personas(item)[0], True)
+            parts = (part for message in (*self._openings[question], turn) for part in message.parts)
+            if definition not in " ".join(" ".join(map(str, parts)).split()).casefold():
+                raise InputError(f"{question.prompt.path} shows no definition, so --definition would change nothing.")
+
     def for_features(self, question: Question, request: Request, first: bool) -> Request:
         """The same prompt, asked for its hidden states."""
         blank = Item("", "", "", caption="", annotators=DEFAULT_PERSONAS)
