@@ -95,7 +95,7 @@ class PromptedSystem(System):
         if len(self._steps) > 1 or self._rewriter.models:  # later requests are built only after others were paid for
             for question in self._questions:
                 for item in shown:
-                    self._composer.turn(question, replace(item, caption="…"), self._composer.personas(item)[0], True)
+                    self._composer.trial_turn(question, item)
 
     def record(self, items: Sequence[Item], validation: Sequence[Item]) -> Mapping[str, object]:
         design, model, examples = self._design, self.model, self._examples.shown_for([*items, *validation])

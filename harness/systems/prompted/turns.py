@@ -47,9 +47,13 @@ class Composer:
         context = self._contexts[question] | {"persona": persona, "first_turn": first}
         return question.prompt.turn(ItemView(text, caption, item.lang, item.annotators), picture, context, item.id)
 
+    def trial_turn(self, question: Question, item: Item) -> Message:
+        """For checks, which come before a caption is paid for."""
+        return self.turn(question, replace(item, caption="…"), self.personas(item)[0], True)
+
     def check_definition(self, question: Question, item: Item) -> None:
         if definition := " ".join((self._settings.definition or "").split()).rstrip(".").casefold():
-            turn = self.turn(question, replace(item, caption="…"), self.personas(item)[0], True)
+            turn = self.trial_turn(question, item)
             parts = (part for message in (*self._openings[question], turn) for part in message.parts)
             if definition not in " ".join(" ".join(map(str, parts)).split()).casefold():
                 raise InputError(f"{question.prompt.path} shows no definition, so --definition would change nothing.")
