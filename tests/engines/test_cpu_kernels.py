@@ -21,11 +21,12 @@ def test_attention_in_blocks_equals_the_fused_kernel(mask, causal, key_heads, mo
 
 
 @pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs oneDNN")
+@pytest.mark.parametrize("maker", ["AMD", "Intel"])
 @pytest.mark.parametrize(("instructions", "most_bytes_packed"), [("avx2", 0), ("avx512_f", 4e9)])
 @torch.no_grad()
-def test_onednn_layers_equal_the_plain_ones(instructions, most_bytes_packed, monkeypatch):
+def test_onednn_layers_equal_the_plain_ones(instructions, most_bytes_packed, maker, monkeypatch):
     monkeypatch.setattr(cpu_kernels, "_MOST_BYTES_PACKED", most_bytes_packed)
-    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {instructions: True, "cpu_name": "AMD"})
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {instructions: True, "cpu_name": maker})
     torch.manual_seed(0)
     shape = {"hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 2, "num_attention_heads": 2}
     network, pixels = SiglipVisionModel(SiglipVisionConfig(**shape, image_size=32)).eval(), torch.randn(2, 3, 32, 32)

@@ -48,13 +48,14 @@ def speed_up(network: Any) -> None:
     bfloat16 = network.dtype == torch.bfloat16 and features.get("avx512_bf16")
     packed = network.num_parameters() * network.dtype.itemsize < _MOST_BYTES_PACKED
     gains = features.get("avx512_f") or (features.get("avx2") and not packed)  # with AVX2, small layers gain nothing
-    float32 = network.dtype == torch.float32 and gains and "AMD" in features.get("cpu_name", "")
+    float32 = network.dtype == torch.float32 and gains
     if ((bfloat16 and packed) or float32) and torch.backends.mkldnn.is_available():
+        every_layer = bfloat16 or "AMD" in features.get("cpu_name", "")  # on Intel, MKL loses only to the fused GELU
         for module in list(network.modules()):
             if type(getattr(module, "activation_fn", None)).__name__ == "GELUTanh" and hasattr(module, "fc1"):
                 _use_onednn(module.fc1, packed, "gelu", "tanh")
                 module.activation_fn = torch.nn.Identity()
-            elif type(module) is torch.nn.Linear and "forward" not in vars(module):
+            elif every_layer and type(module) is torch.nn.Linear and "forward" not in vars(module):
                 _use_onednn(module, packed)
     if bfloat16 and not features.get("amx_bf16") and network.config._attn_implementation == "sdpa":
         AttentionInterface.register(_NAME, _attend)
