@@ -15,6 +15,8 @@ from harness.support.files import replacing
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999")
 _STYLE = {
+    "figure.autolayout": False,
+    "figure.constrained_layout.use": False,
     "font.size": 9,
     "axes.spines.top": False,
     "axes.spines.right": False,
@@ -47,4 +49,4 @@ def drawing(path: Path, width: float = 4.6, height: float = 3.4) -> Iterator[Any
         for suffix, undated in ((".svg", {"Date": None}), (".pdf", {"CreationDate": None})):
             with replacing(path.with_suffix(suffix)) as draft:
                 figure.savefig(draft, metadata=undated)
-            figure.set_layout_engine("none")  # laid out once
+            figure.set_layout_engine(None)  # laid out once; "none" would still rehearse the drawing

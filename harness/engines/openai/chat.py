@@ -3,12 +3,15 @@
 import asyncio
 import contextlib
 import json
+import os
 import queue
+import ssl
 import threading
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from dataclasses import asdict, replace
+from functools import cache
 
 import pydantic_core  # writes an image's base64 several times faster than json does
 import tenacity
@@ -98,6 +101,14 @@ class OpenAIBackend:
             raise fatal
 
 
+@cache
+def _trust_store(*_locations: str | None) -> ssl.SSLContext:
+    """Reading certificates is slow, and a search starts calls many times. The locations are the cache's key."""
+    import httpx2
+
+    return httpx2.create_ssl_context()
+
+
 class _Calls:
     """An event loop on a thread of its own, so that a notebook's running loop is no obstacle."""
 
@@ -109,7 +120,7 @@ class _Calls:
         self._backend, self._server, self._model = backend, backend.server, backend.server.model
         self._openai, self._httpx = openai, httpx2
         # A client for each call in flight, since a shared pool looks through all its connections for every request.
-        trusted = httpx2.create_ssl_context()
+        trusted = _trust_store(os.environ.get("SSL_CERT_FILE"), os.environ.get("SSL_CERT_DIR"))
         self._connect = lambda: openai.AsyncOpenAI(
             **options, http_client=openai.DefaultAsyncHttpxClient(verify=trusted)
         )
