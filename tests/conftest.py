@@ -1,11 +1,13 @@
 import json
 import sys
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 from helpers import configure
 from hypothesis import HealthCheck, settings
 from loopback import Server
+from matplotlib.backends.backend_pdf import FigureCanvasPdf
 
 from harness.cli import main
 from harness.engines.local.weights import quiet_libraries
@@ -27,6 +29,13 @@ def folder(tmp_path, monkeypatch):
     for variable in ("OPENAI_API_KEY", "OPENAI_BASE_URL", "RAY_ADDRESS"):
         monkeypatch.delenv(variable, raising=False)
     return place
+
+
+@pytest.fixture(autouse=True)
+def blank_pdfs(request, monkeypatch):
+    """Embedding fonts is half of a small report's time. Every figure is still drawn, as SVG."""
+    if not request.node.get_closest_marker("pdf"):
+        monkeypatch.setattr(FigureCanvasPdf, "print_pdf", lambda _, path, **__: Path(path).touch())
 
 
 @pytest.fixture

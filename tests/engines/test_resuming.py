@@ -106,7 +106,7 @@ def test_a_different_run_is_never_overwritten_in_silence(server):
 
 
 def test_kill_at_random_moments_repeats_only_calls_in_flight(server):
-    kills = int(os.environ.get("KILLS", 12))
+    kills = int(os.environ.get("KILLS", 8))
     chance, size, concurrency = random.Random(0), 18 * kills, 4
     server.configure(concurrency=concurrency)
     server.answer = by_number

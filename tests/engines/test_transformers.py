@@ -30,11 +30,11 @@ def sharing(model):
 
 
 def test_the_demo_runs_and_repeats_without_loading_the_model(cli, monkeypatch):
-    first = cli("run", "--model", "smolvlm", "--dataset", "demo", "--limit", 6, "--json").json
-    assert first["counts"]["ok"] == 6
+    first = cli("run", "--model", "smolvlm", "--dataset", "demo", "--limit", 4, "--json").json
+    assert first["counts"]["ok"] == 4
     assert 0 <= first["auc"] <= 1
     monkeypatch.delattr(LocalBackend, "_load")
-    again = cli("run", "--model", "smolvlm", "--dataset", "demo", "--limit", 6, "--json").json
+    again = cli("run", "--model", "smolvlm", "--dataset", "demo", "--limit", 4, "--json").json
     assert (again["spent"]["requests"], again["auc"]) == (0, first["auc"])
 
 

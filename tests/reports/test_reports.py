@@ -85,6 +85,7 @@ def test_names_stay_text_in_tables(hostile):
 
 
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
+@pytest.mark.pdf
 def test_the_latex_tables_compile(hostile):
     harness.compare(hostile, out="out")
     tables = "".join(rf"\input{{{path.as_posix()}}}" for path in Path("out/tables").glob("*.tex"))
@@ -134,6 +135,7 @@ def test_in_a_browser_the_report_filters_blurs_and_runs_nothing_of_the_datas(hos
         assert page.evaluate("document.documentElement.scrollWidth") <= 360
 
 
+@pytest.mark.pdf
 def test_an_ablation_finds_the_factor_that_matters_shares_work_and_resumes(server, cli):
     memes = json.loads((DEMO / "demo.json").read_text()).values()
     votes = {meme["text"]: next(v for k, v in meme.items() if k.startswith("labels_")).count("YES") for meme in memes}

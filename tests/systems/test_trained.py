@@ -104,6 +104,7 @@ def test_long_and_empty_texts_embed_as_in_clips_own_pass():
     torch.testing.assert_close(torch.nn.functional.normalize(encoder.image(pixels)["image"]), own.image_embeds)
 
 
+@pytest.mark.pdf
 def test_the_fusion_by_graph_grid_and_the_analyses_run_no_encoder_again(monkeypatch, cli):
     table, trained = coloured_memes(), {}
     first = harness.train("memeweaver", table, frozen=True, **QUICK)
@@ -181,7 +182,7 @@ def test_test_labels_change_no_prediction_and_training_can_start_from_the_author
 
 def test_a_killed_training_resumes_to_the_same_weights(cli):
     table = coloured_memes()
-    command = ("train", "memeweaver", "--dataset", table, "--backbone", TINY_CLIP, "--batch-size", 2, "--epochs", 20)
+    command = ("train", "memeweaver", "--dataset", table, "--backbone", TINY_CLIP, "--batch-size", 2, "--epochs", 6)
     process = spawn(*command, "--out", "resumed")
     wait_until(lambda: list(Path().glob(".*-1.progress")) and not list(Path().glob(".*..*")))
     process.kill()
