@@ -21,6 +21,7 @@ SUITES = {
     "few-shot": local.few_shot,
     "text": text.zero_shot,
     "text-8-shots": text.few_shot,
+    "probe": text.probe,
     "personas": local.personas,
     "prompts": local.prompts,
     "memeweaver": local.memeweaver,
