@@ -75,7 +75,8 @@ class Tuner:
             runs[self._search.default.name] = self._default.run(self._default.destination(None, False))
         comparison = Comparison(Field.of_runs([Entrant(label, each) for label, each in runs.items()]), settings.metric)
         result = comparison.result()
-        tuning = _judged(result, winner.name, list(runs.values())[-1].name, len(trials))
+        tried = sum(trial["items"] > 0 for trial in trials)
+        tuning = _judged(result, winner.name, list(runs.values())[-1].name, tried)
         return run, comparison, {**result, "verdict": tuning["verdict"], "search": trials}, tuning
 
 

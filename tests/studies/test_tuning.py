@@ -66,6 +66,13 @@ def test_a_budget_of_requests_or_money_is_kept(budget, server):
     assert len(server.bodies) <= budget
 
 
+def test_the_verdict_counts_no_candidate_that_was_never_asked(server, cli):
+    server.answer = noisy_answer({})
+    result = cli("tune", "--model", "api", "--dataset", noisy_posts(), "--budget", 200, "--name", "r", "--json").json
+    seen = [trial["items"] for trial in trials(harness.load_run("r"))]
+    assert result["tuning"]["candidates"] == len(seen) - seen.count(0) < len(seen)
+
+
 def test_a_dry_run_and_a_refusal_spend_nothing(server, cli):
     table = noisy_posts()
     assert cli("tune", "--model", "api", "--dataset", table, "--dry-run", "--json").json["requests"] > 60
