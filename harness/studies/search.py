@@ -108,8 +108,10 @@ class Search:
         best = self._race(self.entrants, _PROMPTS_SHARE) or self.default
         proposed = [best.but(**changes) for changes in self._proposals(best)]
         defined = [candidate for candidate in proposed if not candidate.settings.rubric]
-        # Where the best prompt shows no definition, they go in the default's.
-        if reworded := self._admitted(defined) or self._admitted([each.but(prompt=None) for each in defined]):
+        if not (reworded := self._admitted(defined)):  # the best prompt shows no definition; the default does
+            self._left_out = {each: cause for each, cause in self._left_out.items() if each not in defined}
+            reworded = self._admitted([each.but(prompt=None) for each in defined])
+        if reworded:
             best = self._race([best, *reworded], _PROPOSALS_SHARE) or best
         local = [
             each

@@ -108,6 +108,7 @@ def test_a_writers_definition_can_win_and_it_sees_errors_of_train_alone(own, ser
     run = harness.tune("api", noisy_posts(), writer="writer", prompt="own.j2")
     assert "it mocks a woman" in json.dumps(run.manifest)
     assert run.metrics["auc"] > 0.95
+    assert "left out" not in [trial["outcome"] for trial in trials(run) if "definition" in trial["name"]]
     numbers = [int(part.partition(".")[0]) for text in shown for part in text.split("number ")[1:]]
     assert 0 <= min(numbers) <= max(numbers) < 40
 
