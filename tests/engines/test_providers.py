@@ -2,6 +2,8 @@
 
 import json
 import math
+import ssl
+import subprocess
 
 import pytest
 from helpers import chances, configure, labels, picture, posts
@@ -278,3 +280,21 @@ def test_a_reply_without_a_plain_label_is_followed_by_one_more_question(server, 
     assert prose in json.dumps(server.bodies[-1]["messages"][-2])
     assert labels(harness.run("api", "table.csv", readout="generate")) == ["YES", "unparsed", "unparsed"]
     assert len(server.bodies) == 8
+
+
+def test_a_servers_own_certificate_is_trusted_only_once_it_is_named(server, cli, monkeypatch):
+    making = "openssl req -x509 -nodes -newkey rsa:2048 -subj /CN=own -addext subjectAltName=IP:127.0.0.1"
+    subprocess.run([*making.split(), "-keyout", "key.pem", "-out", "own.pem"], check=True, capture_output=True)
+    (context := ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)).load_cert_chain("own.pem", "key.pem")
+
+    def secured():
+        connection, address = server.socket.accept()
+        return context.wrap_socket(connection, server_side=True), address
+
+    server.get_request = secured
+    server.configure(base_url=server.url.replace("http", "https"))
+    command = ("run", "--model", "api", "--dataset", posts(2), "--json")
+    assert "certificate" in cli(*command, status=1).err.lower()
+    assert server.bodies == []
+    monkeypatch.setenv("SSL_CERT_FILE", "own.pem")
+    assert cli(*command).json["n"] == 2
